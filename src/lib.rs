@@ -1,0 +1,6 @@
+//! Builds and keeps the machines under a Kubernetes cluster by driving Terraform or OpenTofu.
+
+pub mod config;
+pub mod engine;
+pub mod runner;
+pub mod store;

@@ -1,0 +1,90 @@
+//! What happens around a change to a machine.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::NodeTemplate;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeAction {
+    Create,
+    Update,
+    Replace,
+    Delete,
+}
+
+/// A node as hooks see it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct HookNode {
+    pub name: String,
+    pub group: String,
+    /// `master` or `static`.
+    pub role: String,
+    pub index: u32,
+    pub zone: Option<String>,
+    /// The outputs that are not sensitive. Empty until the node exists.
+    pub outputs: Map<String, Value>,
+    #[serde(skip)]
+    pub template: NodeTemplate,
+}
+
+impl HookNode {
+    /// The name of this machine's Kubernetes Node.
+    pub fn kubernetes_name(&self) -> &str {
+        self.outputs.get("node_name").and_then(Value::as_str).unwrap_or(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    /// With the reason, which the operator sees if the wait runs out.
+    NotReady(String),
+    /// The hook can't ask yet, because it needs something that another hook's `after` may still bring.
+    TooEarly(String),
+}
+
+/// Runs around each change that makes, disrupts or deletes a machine; harmless updates run no hooks.
+///
+/// The order is `before`, the apply, `is_ready` until it holds (not for a deletion), `after`. A run may die between
+/// any two, and the next run, on any computer, then makes the remaining calls. So a hook keeps nothing in memory
+/// that a later call needs, and every call may be repeated.
+#[async_trait]
+pub trait Hook: Send + Sync {
+    /// An error leaves the node untouched. This hook's `after` is then not called, so it undoes its own work first,
+    /// as it does when `stop` is cancelled.
+    async fn before(&self, _node: &HookNode, _action: NodeAction, _stop: &CancellationToken) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether `is_ready` tells anything about a node's health.
+    fn checks_readiness(&self) -> bool {
+        false
+    }
+
+    /// Asks once. `applied` is the change that has just succeeded on this node, and the call is then repeated,
+    /// through errors too, until the node is ready. With `None` it is a survey before another change, which must
+    /// alter nothing, and in which an error stops the roll.
+    async fn is_ready(&self, _node: &HookNode, _applied: Option<NodeAction>) -> Result<Readiness> {
+        Ok(Readiness::Ready)
+    }
+
+    /// Also runs when the apply failed or was stopped. `applied` says whether the apply succeeded.
+    async fn after(&self, _node: &HookNode, _action: NodeAction, _applied: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// What differs from the node's template, as names such as `labels.tier`. Alters nothing.
+    async fn drift(&self, _node: &HookNode) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Removes what `drift` reports, without disturbing the machine.
+    async fn mend(&self, _node: &HookNode) -> Result<()> {
+        Ok(())
+    }
+}

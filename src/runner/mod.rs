@@ -1,0 +1,3 @@
+//! Takes one unit through plan, hooks, apply and save.
+
+pub mod hook;

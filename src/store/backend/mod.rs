@@ -1,0 +1,114 @@
+//! The small trait that every kind of store implements.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+/// Identifies one content of a key, for compare-and-swap. Only its store can interpret it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version(pub String);
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub bytes: Vec<u8>,
+    pub version: Version,
+}
+
+/// A conditional write found another content than it expected.
+#[derive(Debug, thiserror::Error)]
+#[error("{key} was changed by another run")]
+pub struct Conflict {
+    pub key: String,
+}
+
+/// Who holds a lock, where and since when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    /// Unique to one run.
+    pub id: String,
+    pub user: String,
+    pub host: String,
+    pub pid: u32,
+    pub command: String,
+    pub since: Timestamp,
+}
+
+impl Holder {
+    pub fn this_process(command: &str) -> Self {
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            user: std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw())),
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            pid: std::process::id(),
+            command: command.to_owned(),
+            since: Timestamp::now(),
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { user, host, pid, command, since, .. } = self;
+        write!(f, "{user} on {host} (`{command}`, pid {pid}) since {since:.0}")
+    }
+}
+
+/// A held lock. Dropped without `release`, it frees itself or expires.
+pub struct Lock {
+    /// The holder whose expired lock was taken over.
+    pub took_over: Option<Holder>,
+    /// Cancelled as soon as another run may hold the lock.
+    pub lost: CancellationToken,
+    pub release: BoxFuture<'static, Result<()>>,
+}
+
+pub enum Attempt {
+    Acquired(Lock),
+    Held(Holder),
+}
+
+/// Keys are `/`-separated paths of letters, digits, `.`, `_` and `-`, and begin with a cluster's prefix.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// How the operator names this store. The same store always gives the same text.
+    fn url(&self) -> &str;
+
+    /// `None` means that the key certainly doesn't exist; anything in doubt is an error.
+    async fn get(&self, key: &str) -> Result<Option<Object>>;
+
+    /// Writes atomically and durably if the key is at `expected` (`None`: absent), and else fails with [`Conflict`].
+    async fn put(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Version>;
+
+    /// Every key below `folder`, which ends in `/`, at any depth, sorted. Locks are not keys.
+    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+
+    /// Deleting an absent key succeeds.
+    async fn delete(&self, key: &str) -> Result<()>;
+
+    /// Takes the cluster's lock if it is free or expired, without waiting.
+    async fn try_lock(self: Arc<Self>, cluster: &str, holder: &Holder) -> Result<Attempt>;
+
+    /// Who holds the cluster's lock now. Writes nothing.
+    async fn holder(&self, cluster: &str) -> Result<Option<Holder>>;
+
+    /// Removes the lock, expired or not, and says whose it was.
+    async fn break_lock(&self, cluster: &str) -> Result<Option<Holder>>;
+
+    /// Every object below `folder`.
+    async fn get_all(&self, folder: &str) -> Result<BTreeMap<String, Object>> {
+        futures::stream::iter(self.list(folder).await?)
+            .map(|key| async move { Ok(self.get(&key).await?.map(|object| (key, object))) })
+            .buffer_unordered(32)
+            .try_filter_map(|found| async move { Ok(found) })
+            .try_collect()
+            .await
+    }
+}

@@ -1,0 +1,5 @@
+//! The integration tests, in one binary so that they link once.
+//!
+//! Tests that need more than an engine on PATH are marked ignored; `scripts/test` runs them all.
+
+mod support;
