@@ -2,5 +2,8 @@
 
 pub mod config;
 pub mod engine;
+pub mod error;
+#[allow(dead_code)]
+pub mod files;
 pub mod runner;
 pub mod store;

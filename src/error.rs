@@ -1,0 +1,190 @@
+//! Error codes: what a script branches on, what deserves a retry, and what the operator can do next.
+
+use std::sync::LazyLock;
+
+use regex::RegexSet;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Unauthenticated,
+    Unauthorized,
+    QuotaExceeded,
+    RateLimited,
+    DependencyInTheWay,
+    ResourcesDepleted,
+    ConfigurationProblem,
+    CloudUnavailable,
+    Network,
+    /// The engine failed for a reason that has no code of its own.
+    Engine,
+    InvalidInput,
+    /// Going on would not be safe.
+    Refused,
+    ApprovalRequired,
+    Declined,
+    Locked,
+    LockLost,
+    Store,
+    UnreadableState,
+    /// A resource may exist that is in no state.
+    NeedsRecovery,
+    Hook,
+    NotReady,
+    Timeout,
+    Interrupted,
+    Other,
+}
+
+/// The first match wins, so what a retry can't help comes before what it can.
+const CLOUD_PATTERNS: [(Code, &str); 9] = [
+    (
+        Code::Unauthenticated,
+        r"\b(AuthFailure|InvalidClientTokenId|InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken(Exception)?|RequestExpired|InvalidAuthenticationToken(Tenant)?|invalid_grant)\b|No valid credential sources|Authentication failed|request you have made requires authentication|(StatusCode:|but got) 401\b",
+    ),
+    (
+        Code::QuotaExceeded,
+        r"\b((Vcpu|Instance|Vpc|Address|Volume|InternetGateway|NatGateway|NetworkInterface|SecurityGroup|RulesPerSecurityGroup|Route|RouteTable|Resource)?LimitExceeded|OverQuota|QuotaExceeded|QUOTA_EXCEEDED|TooManyLoadBalancers)\b|(?i:quota exceeded|exceeds? (the )?allowed \w+ quota)",
+    ),
+    (
+        Code::Unauthorized,
+        r"\b(UnauthorizedOperation|AccessDenied(Exception)?|AuthorizationFailed|PolicyNotAuthorized|OptInRequired)\b|is not authorized to perform|Policy doesn't allow",
+    ),
+    (
+        Code::DependencyInTheWay,
+        r"\b(DependencyViolation|DeleteConflict|\w+\.InUse|(Router|Subnet|Network|SecurityGroup|Port|Volume)InUse)\b",
+    ),
+    (
+        Code::ConfigurationProblem,
+        r"\b(InvalidParameter(Value|Combination)?|InvalidAMIID\.\w+|InvalidSubnet\.(Range|Conflict)|InvalidVpc\.Range|InvalidKeyPair\.\w+|InvalidKey\.Format)\b|Invalid value for (input )?variable|Unsupported (argument|attribute|block type)|Missing required argument|No value for required variable|Reference to undeclared|Resource precondition failed",
+    ),
+    (
+        Code::RateLimited,
+        r"\b(RequestLimitExceeded|Throttling(Exception)?|SlowDown|TooManyRequests(Exception)?)\b|(?i:too many requests|rate exceeded)|(StatusCode:|but got) 429\b",
+    ),
+    (
+        Code::ResourcesDepleted,
+        r"\b(Insufficient(Instance|Host|ReservedInstance|Volume)Capacity|ZONE_RESOURCE_POOL_EXHAUSTED|ZonalAllocationFailed)\b|No valid host was found",
+    ),
+    (
+        Code::CloudUnavailable,
+        r"(StatusCode:|but got) 50[0234]\b|\b(ServiceUnavailable|Service Unavailable|Bad Gateway|Gateway Time-?out)\b",
+    ),
+    (Code::Network, r"connection reset by peer|i/o timeout|TLS handshake timeout|Client\.Timeout exceeded"),
+];
+
+impl Code {
+    /// Sorts a cloud's error by its text.
+    pub fn classify(text: &str) -> Self {
+        static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+            RegexSet::new(CLOUD_PATTERNS.map(|(_, pattern)| pattern)).expect("the patterns are valid")
+        });
+        PATTERNS.matches(text).iter().next().map_or(Self::Engine, |index| CLOUD_PATTERNS[index].0)
+    }
+
+    /// The code that an error or any of its causes carries.
+    pub fn of(error: &anyhow::Error) -> Self {
+        error.downcast_ref::<Coded>().map_or(Self::Other, |coded| coded.code)
+    }
+
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::RateLimited | Self::ResourcesDepleted | Self::CloudUnavailable | Self::Network)
+    }
+
+    /// The next step, where the error's own message can't know it.
+    pub fn hint(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Unauthenticated => "Check the cloud's credentials in the environment, then run the command again.",
+            Self::Unauthorized => "Grant these credentials the permission named above, then run the command again.",
+            Self::QuotaExceeded => "Raise the quota or free some resources, then run the command again.",
+            Self::RateLimited => "Run the command again with a lower --parallelism.",
+            Self::DependencyInTheWay => {
+                "Remove what still uses the resource, such as a load balancer that Kubernetes made, then run the command again."
+            }
+            Self::ResourcesDepleted => "Choose another machine type or zone, or run the command again later.",
+            Self::ConfigurationProblem => "Correct the cluster file or the templates, then run the command again.",
+            Self::CloudUnavailable | Self::Network => "Run the command again when the cloud can be reached.",
+            Self::Engine | Self::Hook => "Mend the cause, then run the same command again: it resumes.",
+            Self::Timeout => "Run the same command again, with a longer --timeout if need be: it resumes.",
+            Self::Interrupted => "Run the same command again: it resumes.",
+            _ => return None,
+        })
+    }
+}
+
+/// An error with its code, as reports show it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Coded {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Coded {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Code::Interrupted, "stopped before it was done")
+    }
+}
+
+impl From<&anyhow::Error> for Coded {
+    fn from(error: &anyhow::Error) -> Self {
+        Self::new(Code::of(error), format!("{error:#}"))
+    }
+}
+
+/// Gives a code to an error that has none yet.
+pub trait OrCode<T> {
+    fn or_code(self, code: Code) -> anyhow::Result<T>;
+}
+
+impl<T> OrCode<T> for anyhow::Result<T> {
+    fn or_code(self, code: Code) -> anyhow::Result<T> {
+        self.map_err(|error| match Code::of(&error) {
+            Code::Other => Coded::new(code, format!("{error:#}")).into(),
+            _ => error,
+        })
+    }
+}
+
+/// Returns early with a [`Coded`] error.
+macro_rules! fail {
+    ($code:ident, $($message:tt)+) => {
+        return Err($crate::error::Coded::new($crate::error::Code::$code, format!($($message)+)).into())
+    };
+}
+pub(crate) use fail;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cloud_errors_are_sorted_by_their_text() {
+        for (text, code) in [
+            ("StatusCode: 401, api error AuthFailure: AWS was not able to validate", Code::Unauthenticated),
+            ("StatusCode: 403, api error UnauthorizedOperation", Code::Unauthorized),
+            ("api error VcpuLimitExceeded: You have requested more", Code::QuotaExceeded),
+            ("but got 409 instead {\"NeutronError\": {\"type\": \"OverQuota\"", Code::QuotaExceeded),
+            ("StatusCode: 503, api error RequestLimitExceeded", Code::RateLimited),
+            ("api error DependencyViolation: has dependencies", Code::DependencyInTheWay),
+            ("StatusCode: 500, api error InsufficientInstanceCapacity", Code::ResourcesDepleted),
+            ("api error InvalidAMIID.NotFound", Code::ConfigurationProblem),
+            ("https response error StatusCode: 503, RequestID: 1", Code::CloudUnavailable),
+            ("read tcp: connection reset by peer", Code::Network),
+            ("invalid character 'x' looking for beginning of value", Code::Engine),
+            ("volume of 500 GB in subnet-503", Code::Engine),
+        ] {
+            assert_eq!(Code::classify(text), code, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_lasting_error_beside_a_transient_one_is_not_retried() {
+        assert!(!Code::classify("Throttling\nUnauthorizedOperation").is_transient());
+    }
+}
