@@ -5,5 +5,6 @@ pub mod engine;
 pub mod error;
 #[allow(dead_code)]
 pub mod files;
+pub mod kubernetes;
 pub mod runner;
 pub mod store;

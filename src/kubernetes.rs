@@ -1,0 +1,60 @@
+//! Reaches a Kubernetes API server as kubectl would.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A client for [`config`]. Sends no request.
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client> {
+    Client::try_from(config(kubeconfig, context).await?).context("cannot set up the Kubernetes client")
+}
+
+/// Reads the given file, else `KUBECONFIG` or `~/.kube/config`, else the service account of this Pod.
+///
+/// A file that is broken or lacks the context is an error: falling back could reach another cluster.
+pub async fn config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config> {
+    install_tls_provider();
+    let mut config = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        Ok(file) => select(file, context).await?,
+        Err(error) if kubeconfig.is_none() && context.is_none() && is_absent(&error) => {
+            Config::incluster().map_err(|_| {
+                anyhow!("found no kubeconfig, and this is not a Pod with a service account; set KUBECONFIG")
+            })?
+        }
+        // The parser quotes the file, which holds credentials.
+        Err(KubeconfigError::Parse(_)) => {
+            let name = kubeconfig.map_or("in KUBECONFIG or ~/.kube/config".into(), Path::to_string_lossy);
+            return Err(anyhow!("the kubeconfig {name} is malformed; `kubectl config view` shows where"));
+        }
+        Err(error) => return Err(anyhow!("{error}")),
+    };
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    Ok(config)
+}
+
+/// Makes `ring` the process's TLS provider, unless the program has chosen one. Clients panic without any.
+pub(crate) fn install_tls_provider() {
+    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+}
+
+async fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
+    let known = file.contexts.iter().map(|named| named.name.as_str()).collect::<Vec<_>>().join(", ");
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+    Config::from_custom_kubeconfig(file, &options).await.map_err(|error| match error {
+        KubeconfigError::LoadContext(name) => anyhow!("the kubeconfig has no context `{name}`; it has: {known}"),
+        KubeconfigError::CurrentContextNotSet => anyhow!("the kubeconfig has no current context; name one of: {known}"),
+        other => anyhow!("cannot use the kubeconfig: {other}"),
+    })
+}
+
+fn is_absent(error: &KubeconfigError) -> bool {
+    match error {
+        KubeconfigError::ReadConfig(cause, _) => cause.kind() == std::io::ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath),
+    }
+}
