@@ -38,6 +38,7 @@ pub async fn config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<
 }
 
 /// Makes `ring` the process's TLS provider, unless the program has chosen one. Clients panic without any.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that is built in")]
 pub(crate) fn install_tls_provider() {
     let _already_chosen = rustls::crypto::ring::default_provider().install_default();
 }
