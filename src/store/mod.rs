@@ -2,4 +2,4 @@
 
 pub mod backend;
 
-pub use backend::{Attempt, Conflict, Holder, Lock, Object, Store, Version};
+pub use backend::{Attempt, Conflict, FolderStore, Holder, Lock, Object, Store, StoreUrl, Version};

@@ -1,5 +1,9 @@
 //! The small trait that every kind of store implements.
 
+mod folder;
+mod key;
+mod url;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +15,9 @@ use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+
+pub use self::folder::FolderStore;
+pub use self::url::StoreUrl;
 
 /// Identifies one content of a key, for compare-and-swap. Only its store can interpret it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +83,7 @@ pub enum Attempt {
 }
 
 /// Keys are `/`-separated paths of letters, digits, `.`, `_` and `-`, and begin with a cluster's prefix.
+/// No part of one begins with a dot.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// How the operator names this store. The same store always gives the same text.
@@ -111,4 +119,12 @@ pub trait Store: Send + Sync {
             .try_collect()
             .await
     }
+}
+
+/// Names the failed step. A [`Conflict`] says enough by itself.
+fn in_context<T>(outcome: Result<T>, verb: &str, subject: &str, url: &str) -> Result<T> {
+    outcome.map_err(|error| match error.is::<Conflict>() {
+        true => error,
+        false => error.context(format!("cannot {verb} {subject} in the store {url}")),
+    })
 }
