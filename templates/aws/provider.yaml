@@ -1,0 +1,177 @@
+description: Amazon EC2, in a VPC with subnets in each zone
+layouts:
+  - name: without-nat
+    description: Nodes have public addresses and reach the internet directly.
+    settings:
+      properties:
+        bastion: false
+  - name: with-nat
+    description: Nodes are private and reach the internet through a NAT gateway in each zone. A bastion is optional.
+requiresZones: true
+
+settings:
+  type: object
+  additionalProperties: false
+  required: [region]
+  dependentRequired:
+    bastion: [sshPublicKey]
+  properties:
+    region:
+      description: The region that holds the zones.
+      type: string
+      pattern: '^[a-z]+(-[a-z]+)+-[0-9]+$'
+      examples: [us-east-1]
+    accountId:
+      description: The account that the cluster belongs to, in quotes. Credentials for any other are refused.
+      type: string
+      pattern: '^[0-9]{12}$'
+    cidr:
+      description: >-
+        The cluster's addresses, from a /16 to a /20. Each zone's nodes get a sixteenth; the last sixteenth is kept for
+        the public subnets of `with-nat`. In an existing VPC, a range of that VPC which no subnet uses.
+      type: string
+      format: cidr
+      pattern: '/(1[6-9]|20)$'
+      default: 10.0.0.0/16
+    existingVpcId:
+      description: A VPC to make the subnets in, in place of a new one. It needs an internet gateway. Destroy leaves both alone.
+      type: string
+      pattern: '^vpc-[0-9a-f]+$'
+    sshPublicKey:
+      description: An OpenSSH public key, RSA or Ed25519. A new key reaches new and replaced nodes only.
+      type: string
+      pattern: '^ssh-(rsa|ed25519) [A-Za-z0-9+/=]+'
+    sshUser:
+      description: The images' login name, for the Ansible inventory.
+      type: string
+      minLength: 1
+    sshAllowList:
+      description: Networks that may reach port 22 of the bastion or, without one, of the nodes.
+      type: array
+      items: {type: string, format: cidr}
+      uniqueItems: true
+      default: []
+    apiAllowList:
+      description: Networks that may reach port 6443 of the API load balancer or, without one, of the masters.
+      type: array
+      items: {type: string, format: cidr}
+      uniqueItems: true
+      default: []
+    apiLoadBalancer:
+      description: A network load balancer in front of the masters' port 6443. Its name is the base's output `api_address`.
+      type: object
+      additionalProperties: false
+      properties:
+        scheme:
+          description: >-
+            Whether it has private or public addresses. Nodes are admitted to it, except to an `internet-facing` one in
+            layout `without-nat`, where `apiAllowList` must hold their public addresses.
+          type: string
+          enum: [internal, internet-facing]
+          default: internal
+    bastion:
+      description: An SSH jump host with a fixed public address. Layout `with-nat` only.
+      type: object
+      additionalProperties: false
+      required: [ami]
+      properties:
+        ami:
+          description: The ID of its image.
+          type: string
+          pattern: '^ami-[0-9a-f]+$'
+          examples: [ami-03cf127a]
+        instanceType:
+          description: Its instance type.
+          type: string
+          minLength: 1
+          default: t3.micro
+        diskSize:
+          description: Its disk's size in GiB.
+          type: integer
+          minimum: 1
+          default: 20
+    tags:
+      description: Tags for every resource, beside `Name`, `hullctl:*` and `kubernetes.io/cluster/<prefix>`.
+      type: object
+      additionalProperties: {type: string, maxLength: 256}
+      default: {}
+
+instanceClass:
+  type: object
+  additionalProperties: false
+  required: [instanceType, ami]
+  properties:
+    instanceType:
+      description: The instance type. A change stops and starts the machine.
+      type: string
+      pattern: '^[a-z0-9-]+\.[a-z0-9-]+$'
+      examples: [t3.large]
+    ami:
+      description: The ID of the image. A change replaces the machine.
+      type: string
+      pattern: '^ami-[0-9a-f]+$'
+      examples: [ami-03cf127a]
+    diskSize:
+      description: The root disk's size in GiB. It grows in place and can't shrink.
+      type: integer
+      minimum: 1
+      default: 30
+    diskType:
+      description: The EBS type of the root disk and the data volume.
+      type: string
+      enum: [gp3, gp2]
+      default: gp3
+    dataDiskSize:
+      description: >-
+        The size in GiB of a data volume that outlives the machine, attached as `/dev/sdf`. Unless this is given, a
+        master has 20 and a worker has none. It grows in place and can't shrink.
+      type: integer
+      minimum: 1
+    kmsKeyArn:
+      description: The key that encrypts the disks, in place of the account's default. A change replaces them, with their data.
+      type: string
+      pattern: '^arn:[a-z-]+:kms:.+:key/.+$'
+    instanceProfile:
+      description: The name of an existing IAM instance profile. Removing this takes the profile from replaced machines only.
+      type: string
+      pattern: '^[A-Za-z0-9_+=,.@-]+$'
+    additionalSecurityGroups:
+      description: IDs of existing security groups, beside the cluster's own.
+      type: array
+      items: {type: string, pattern: '^sg-[0-9a-f]+$'}
+      uniqueItems: true
+      default: []
+    elasticIp:
+      description: Keep the public address through a stop or a replacement. Layout `without-nat` only.
+      type: boolean
+      default: false
+    metadataHopLimit:
+      description: 1 keeps the instance profile's credentials from Pods that are not on the host's network; 2 lets them in.
+      type: integer
+      minimum: 1
+      maximum: 64
+      default: 1
+    nodeName:
+      description: >-
+        What the machine is called in Kubernetes: `unit` where the cloud config names it after the node, or
+        `private-dns`, as the AWS cloud controller does.
+      type: string
+      enum: [unit, private-dns]
+      default: unit
+    tags:
+      description: Tags for this group's resources, over those of the settings.
+      type: object
+      additionalProperties: {type: string, maxLength: 256}
+      default: {}
+
+machineType: instanceType
+machine: [aws_instance.node]
+harmless:
+  - tags
+  - tags_all
+  - aws_network_interface.security_groups
+  - aws_instance.metadata_options
+  # EBS changes a volume's size, type and tags while it is in use.
+  - aws_instance.root_block_device
+  - aws_ebs_volume.size
+  - aws_ebs_volume.type
