@@ -6,3 +6,5 @@ mod state;
 
 pub use binary::{Engine, Kind, NotInstalled};
 pub use state::{Instance, Output, State};
+
+pub mod host;
