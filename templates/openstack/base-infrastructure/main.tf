@@ -1,0 +1,273 @@
+# Serves both layouts. It is one flat module of two files, so that it also fits Gardener's configuration ConfigMap.
+
+terraform {
+  required_version = ">= 1.5.7"
+
+  required_providers {
+    openstack = { source = "terraform-provider-openstack/openstack", version = ">= 1.31, < 4" }
+  }
+}
+
+provider "openstack" {
+  cloud    = try(var.settings.cloud, null)
+  region   = try(var.settings.region, null)
+  insecure = false
+}
+
+locals {
+  prefix      = var.cluster.prefix
+  description = "Kubernetes cluster ${local.prefix} (${var.cluster.uuid})"
+  uuid        = "^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
+
+  own_network = var.cluster.layout == "standard"
+  own_router  = local.own_network && !can(var.settings.existingRouterId)
+  has_bastion = can(var.settings.bastion)
+
+  # Gardener's outputs are always strings: "" stands for none.
+  floating_pool       = try(var.settings.floatingPool, "")
+  floating_network_id = local.floating_pool != "" ? data.openstack_networking_network_v2.floating[0].id : ""
+  router_id           = local.own_router ? openstack_networking_router_v2.cluster[0].id : try(var.settings.existingRouterId, "")
+  network_id          = local.own_network ? openstack_networking_network_v2.cluster[0].id : data.openstack_networking_subnet_v2.existing[0].network_id
+  subnet_id           = local.own_network ? openstack_networking_subnet_v2.nodes[0].id : data.openstack_networking_subnet_v2.existing[0].id
+  key_name            = join("", openstack_compute_keypair_v2.cluster[*].name)
+}
+
+# Network
+
+data "openstack_networking_network_v2" "floating" {
+  count    = local.floating_pool != "" ? 1 : 0
+  name     = local.floating_pool
+  external = true
+}
+
+data "openstack_networking_subnet_v2" "existing" {
+  count      = local.own_network ? 0 : 1
+  subnet_id  = can(regex(local.uuid, var.settings.existingSubnet)) ? var.settings.existingSubnet : null
+  name       = can(regex(local.uuid, var.settings.existingSubnet)) ? null : var.settings.existingSubnet
+  ip_version = 4
+}
+
+resource "openstack_networking_network_v2" "cluster" {
+  count          = local.own_network ? 1 : 0
+  name           = local.prefix
+  description    = local.description
+  admin_state_up = true
+}
+
+resource "openstack_networking_subnet_v2" "nodes" {
+  count           = local.own_network ? 1 : 0
+  name            = local.prefix
+  description     = local.description
+  network_id      = openstack_networking_network_v2.cluster[0].id
+  cidr            = var.settings.cidr
+  ip_version      = 4
+  dns_nameservers = var.settings.dnsServers
+}
+
+resource "openstack_networking_router_v2" "cluster" {
+  count               = local.own_router ? 1 : 0
+  name                = local.prefix
+  description         = local.description
+  admin_state_up      = true
+  external_network_id = local.floating_network_id
+}
+
+resource "openstack_networking_router_interface_v2" "nodes" {
+  count     = local.own_network ? 1 : 0
+  router_id = local.router_id
+  subnet_id = local.subnet_id
+}
+
+# Firewall. A new group lets everything out and nothing in.
+
+resource "openstack_networking_secgroup_v2" "nodes" {
+  name        = local.prefix
+  description = local.description
+}
+
+resource "openstack_networking_secgroup_v2" "masters" {
+  name        = "${local.prefix}-masters"
+  description = local.description
+}
+
+resource "openstack_networking_secgroup_rule_v2" "between_nodes" {
+  security_group_id = openstack_networking_secgroup_v2.nodes.id
+  remote_group_id   = openstack_networking_secgroup_v2.nodes.id
+  direction         = "ingress"
+  ethertype         = "IPv4"
+}
+
+resource "openstack_networking_secgroup_rule_v2" "ssh" {
+  for_each          = toset(var.settings.sshAllowList)
+  security_group_id = local.has_bastion ? openstack_networking_secgroup_v2.bastion[0].id : openstack_networking_secgroup_v2.nodes.id
+  remote_ip_prefix  = each.key
+  direction         = "ingress"
+  ethertype         = "IPv4"
+  protocol          = "tcp"
+  port_range_min    = 22
+  port_range_max    = 22
+}
+
+resource "openstack_networking_secgroup_rule_v2" "api" {
+  for_each          = toset(var.settings.apiAllowList)
+  security_group_id = openstack_networking_secgroup_v2.masters.id
+  remote_ip_prefix  = each.key
+  direction         = "ingress"
+  ethertype         = "IPv4"
+  protocol          = "tcp"
+  port_range_min    = 6443
+  port_range_max    = 6443
+}
+
+# What the machines share
+
+# Given no public key, OpenStack would make a pair, and its private half would end up in the state.
+resource "openstack_compute_keypair_v2" "cluster" {
+  count      = can(var.settings.sshPublicKey) ? 1 : 0
+  name       = local.prefix
+  public_key = trimspace(var.settings.sshPublicKey)
+}
+
+resource "openstack_compute_servergroup_v2" "masters" {
+  count    = var.settings.masterAntiAffinity == "none" ? 0 : 1
+  name     = "${local.prefix}-masters"
+  policies = [var.settings.masterAntiAffinity == "hard" ? "anti-affinity" : "soft-anti-affinity"]
+}
+
+# Bastion
+
+resource "openstack_networking_secgroup_v2" "bastion" {
+  count       = local.has_bastion ? 1 : 0
+  name        = "${local.prefix}-bastion"
+  description = local.description
+}
+
+resource "openstack_networking_secgroup_rule_v2" "ssh_from_bastion" {
+  count             = local.has_bastion ? 1 : 0
+  security_group_id = openstack_networking_secgroup_v2.nodes.id
+  remote_group_id   = openstack_networking_secgroup_v2.bastion[0].id
+  direction         = "ingress"
+  ethertype         = "IPv4"
+  protocol          = "tcp"
+  port_range_min    = 22
+  port_range_max    = 22
+}
+
+resource "openstack_networking_port_v2" "bastion" {
+  count              = local.has_bastion ? 1 : 0
+  name               = "${local.prefix}-bastion"
+  description        = local.description
+  network_id         = local.network_id
+  admin_state_up     = true
+  security_group_ids = [openstack_networking_secgroup_v2.bastion[0].id]
+
+  fixed_ip {
+    subnet_id = local.subnet_id
+  }
+}
+
+data "openstack_images_image_v2" "bastion" {
+  count       = local.has_bastion && !can(regex(local.uuid, var.settings.bastion.image)) ? 1 : 0
+  name        = var.settings.bastion.image
+  most_recent = true
+}
+
+resource "openstack_compute_instance_v2" "bastion" {
+  count        = local.has_bastion ? 1 : 0
+  name         = "${local.prefix}-bastion"
+  flavor_name  = var.settings.bastion.flavor
+  image_id     = coalesce(one(data.openstack_images_image_v2.bastion[*].id), var.settings.bastion.image)
+  key_pair     = local.key_name
+  config_drive = var.settings.configDrive
+  metadata     = merge(var.settings.tags, { "hullctl:cluster" = local.prefix, "hullctl:uuid" = var.cluster.uuid })
+
+  # Another key or image in the file makes a new bastion; a newer image under the same name doesn't.
+  user_data = "#cloud-config\n# image: ${var.settings.bastion.image}\n# key: ${sha256(trimspace(var.settings.sshPublicKey))}\n{}\n"
+
+  network {
+    port = openstack_networking_port_v2.bastion[0].id
+  }
+
+  lifecycle {
+    ignore_changes = [image_id, config_drive]
+  }
+
+  # The router serves the metadata.
+  depends_on = [openstack_networking_router_interface_v2.nodes]
+}
+
+resource "openstack_networking_floatingip_v2" "bastion" {
+  count       = local.has_bastion ? 1 : 0
+  description = local.description
+  pool        = local.floating_pool
+  port_id     = openstack_networking_port_v2.bastion[0].id
+
+  depends_on = [openstack_networking_router_interface_v2.nodes]
+}
+
+# Outputs. The first seven are Gardener's.
+
+output "router_id" {
+  value = local.router_id
+}
+
+output "network_id" {
+  value = local.network_id
+}
+
+output "subnet_id" {
+  value = local.subnet_id
+}
+
+output "floating_network_id" {
+  value = local.floating_network_id
+}
+
+output "security_group_id" {
+  value = openstack_networking_secgroup_v2.nodes.id
+}
+
+output "security_group_name" {
+  value = openstack_networking_secgroup_v2.nodes.name
+}
+
+output "key_name" {
+  value = local.key_name
+}
+
+output "master_security_group_id" {
+  value = openstack_networking_secgroup_v2.masters.id
+}
+
+output "master_server_group_id" {
+  value = one(openstack_compute_servergroup_v2.masters[*].id)
+}
+
+output "bastion_address" {
+  value = one(openstack_networking_floatingip_v2.bastion[*].address)
+}
+
+output "ssh_user" {
+  value = try(var.settings.sshUser, null)
+}
+
+output "status" {
+  description = "Gardener's InfrastructureStatus."
+
+  value = {
+    apiVersion = "openstack.provider.extensions.gardener.cloud/v1alpha1"
+    kind       = "InfrastructureStatus"
+    networks = {
+      id           = local.network_id
+      floatingPool = { id = local.floating_network_id, name = local.floating_pool }
+      router       = { id = local.router_id }
+      subnets      = [{ purpose = "nodes", id = local.subnet_id }]
+    }
+    securityGroups = [{
+      purpose = "nodes"
+      id      = openstack_networking_secgroup_v2.nodes.id
+      name    = openstack_networking_secgroup_v2.nodes.name
+    }]
+    node = { keyName = local.key_name }
+  }
+}

@@ -1,0 +1,2 @@
+variable "cluster" { type = any }
+variable "settings" { type = any }

@@ -1,0 +1,157 @@
+# The port, the floating address and the data volume are resources of their own, so they outlive the server.
+
+variable "cluster" { type = any }
+variable "settings" { type = any }
+variable "base" { type = any }
+variable "node" { type = any }
+
+variable "secrets" {
+  type      = any
+  sensitive = true
+}
+
+locals {
+  class       = var.node.instanceClass
+  is_master   = var.node.role == "master"
+  description = "Node ${var.node.name} of Kubernetes cluster ${var.cluster.prefix} (${var.cluster.uuid})"
+
+  image_is_id = can(regex("^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$", local.class.image))
+  image_id    = local.image_is_id ? local.class.image : data.openstack_images_image_v2.node[0].id
+
+  root_size       = try(local.class.diskSize, null)
+  volume_type     = try(local.class.diskType, null)
+  data_volume_id  = one(openstack_blockstorage_volume_v3.data[*].id)
+  server_group_id = local.is_master ? try(var.base.master_server_group_id, null) : null
+
+  metadata = merge(var.settings.tags, local.class.tags, {
+    "hullctl:cluster" = var.cluster.prefix
+    "hullctl:uuid"    = var.cluster.uuid
+    "hullctl:group"   = var.node.group
+    "hullctl:role"    = var.node.role
+  })
+}
+
+data "openstack_images_image_v2" "node" {
+  count       = local.image_is_id ? 0 : 1
+  name        = local.class.image
+  most_recent = true
+}
+
+resource "openstack_networking_port_v2" "node" {
+  name           = var.node.name
+  description    = local.description
+  network_id     = var.base.network_id
+  admin_state_up = true
+
+  security_group_ids = concat(
+    [var.base.security_group_id],
+    local.is_master ? [var.base.master_security_group_id] : [],
+    local.class.additionalSecurityGroups,
+  )
+
+  fixed_ip {
+    subnet_id = var.base.subnet_id
+  }
+
+  dynamic "allowed_address_pairs" {
+    for_each = try([var.settings.podCidr], [])
+
+    content {
+      ip_address = allowed_address_pairs.value
+    }
+  }
+}
+
+resource "openstack_networking_floatingip_v2" "node" {
+  count       = local.class.floatingIp ? 1 : 0
+  description = local.description
+  pool        = try(var.settings.floatingPool, "")
+  port_id     = openstack_networking_port_v2.node.id
+
+  lifecycle {
+    precondition {
+      condition     = can(var.settings.floatingPool)
+      error_message = "instanceClass.floatingIp needs settings.floatingPool: give the name of the external network."
+    }
+  }
+}
+
+resource "openstack_blockstorage_volume_v3" "data" {
+  count                = can(local.class.dataDiskSize) ? 1 : 0
+  name                 = "${var.node.name}-data"
+  description          = local.description
+  size                 = local.class.dataDiskSize
+  volume_type          = local.volume_type
+  availability_zone    = var.settings.zonalVolumes ? var.node.zone : null
+  enable_online_resize = true
+  metadata             = local.metadata
+
+  lifecycle {
+    # Older plugins change the type by making an empty volume. Cinder adds the two keys itself.
+    ignore_changes = [volume_type, metadata["attached_mode"], metadata["readonly"]]
+  }
+}
+
+# What the file says about the server's disks. The server follows this and not the image's ID, so a newer image under the
+# same name changes nothing, and another image is a replacement and never a rebuild, which a plan shows as a mere update.
+resource "terraform_data" "disks" {
+  triggers_replace = {
+    image       = local.class.image
+    root_size   = local.root_size
+    volume_type = local.volume_type
+    data_volume = local.data_volume_id
+  }
+}
+
+resource "openstack_compute_instance_v2" "node" {
+  name                = var.node.name
+  flavor_name         = local.class.flavor
+  image_id            = local.root_size == null ? local.image_id : null
+  availability_zone   = var.node.zone
+  key_pair            = var.base.key_name != "" ? var.base.key_name : null
+  user_data           = var.secrets.cloudConfig
+  config_drive        = var.settings.configDrive
+  metadata            = local.metadata
+  stop_before_destroy = true
+
+  network {
+    port = openstack_networking_port_v2.node.id
+  }
+
+  block_device {
+    boot_index            = 0
+    source_type           = "image"
+    uuid                  = local.image_id
+    destination_type      = local.root_size == null ? "local" : "volume"
+    volume_size           = local.root_size
+    volume_type           = local.root_size == null ? null : local.volume_type
+    delete_on_termination = true
+  }
+
+  # Not attached afterwards: this way it is there at first boot, and is never pulled from a running machine.
+  dynamic "block_device" {
+    for_each = openstack_blockstorage_volume_v3.data
+
+    content {
+      boot_index            = -1
+      source_type           = "volume"
+      uuid                  = block_device.value.id
+      destination_type      = "volume"
+      delete_on_termination = false
+    }
+  }
+
+  dynamic "scheduler_hints" {
+    for_each = compact([local.server_group_id])
+
+    content {
+      group = scheduler_hints.value
+    }
+  }
+
+  lifecycle {
+    # These matter at first boot only. A replacement takes the new values.
+    ignore_changes       = [user_data, key_pair, config_drive, image_id, block_device]
+    replace_triggered_by = [terraform_data.disks]
+  }
+}
