@@ -2,4 +2,4 @@
 
 pub mod backend;
 
-pub use backend::{Attempt, Conflict, FolderStore, Holder, Lock, Object, Store, StoreUrl, Version};
+pub use backend::{Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock};

@@ -2,6 +2,10 @@
 
 mod folder;
 mod key;
+pub mod key_lock;
+mod kubernetes;
+mod lease;
+mod s3;
 mod url;
 
 use std::collections::BTreeMap;
@@ -17,6 +21,8 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 pub use self::folder::FolderStore;
+pub use self::kubernetes::KubernetesStore;
+pub use self::s3::S3Store;
 pub use self::url::StoreUrl;
 
 /// Identifies one content of a key, for compare-and-swap. Only its store can interpret it.
@@ -93,6 +99,7 @@ pub trait Store: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Object>>;
 
     /// Writes atomically and durably if the key is at `expected` (`None`: absent), and else fails with [`Conflict`].
+    /// After any other error, the write may or may not have arrived.
     async fn put(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Version>;
 
     /// Every key below `folder`, which ends in `/`, at any depth, sorted. Locks are not keys.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use url::form_urlencoded;
 
-use super::{FolderStore, Store, key};
+use super::{FolderStore, KubernetesStore, S3Store, Store, key};
 
 const FORMS: &str = "a store is a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE";
 
@@ -51,10 +51,14 @@ impl StoreUrl {
 
     /// Writes nothing. A store that is missing or out of reach shows at the first request.
     pub async fn open(&self) -> Result<Arc<dyn Store>> {
-        match self {
-            Self::Folder(path) => Ok(Arc::new(FolderStore::new(path))),
-            _ => bail!("{self}: shared stores are not supported yet"),
-        }
+        let failed = || format!("cannot open the store {self}");
+        Ok(match self {
+            Self::Folder(path) => Arc::new(FolderStore::new(path)),
+            Self::S3 { bucket, path } => Arc::new(S3Store::open(bucket, path).await.with_context(failed)?),
+            Self::Kubernetes { namespace, context } => {
+                Arc::new(KubernetesStore::open(namespace, context.as_deref()).await.with_context(failed)?)
+            }
+        })
     }
 }
 

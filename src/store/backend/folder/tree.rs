@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use super::disk::{self, if_present};
@@ -98,7 +97,7 @@ impl Tree {
 }
 
 fn version_of(bytes: &[u8]) -> Version {
-    Version(hex::encode(Sha256::digest(bytes)))
+    Version(crate::files::digest(bytes))
 }
 
 fn hide_from_git(folder: &Path) -> Result<()> {
