@@ -2,4 +2,6 @@
 
 pub mod backend;
 
-pub use backend::{Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock};
+pub use backend::{
+    Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock,
+};

@@ -2,4 +2,5 @@
 //!
 //! Tests that need more than an engine on PATH are marked ignored; `scripts/test` runs them all.
 
+mod store_backends;
 mod support;

@@ -1,1 +1,3 @@
+pub mod proxy;
+pub mod stores;
 pub mod testbed;

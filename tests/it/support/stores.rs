@@ -1,0 +1,46 @@
+//! Empty buckets and namespaces, for tests of the shared stores.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::proxy::Proxy;
+use super::testbed::{Moto, kubeconfig};
+
+/// Returns the new bucket's name.
+pub fn create_bucket(moto: &Moto) -> String {
+    let name = unique_name();
+    run(Command::new("curl").args(["-fsS", "--noproxy", "*", "-X", "PUT"]).arg(format!("{}/{name}", moto.endpoint())));
+    name
+}
+
+/// Returns the new namespace's name.
+pub fn create_namespace() -> String {
+    let name = unique_name();
+    kubectl(&["create", "namespace", &name]);
+    name
+}
+
+/// Runs kubectl as the administrator of the shared API server, and returns its output.
+pub fn kubectl(args: &[&str]) -> String {
+    let cache = kubeconfig().with_file_name("kubectl-cache");
+    run(Command::new("kubectl").arg("--kubeconfig").arg(kubeconfig()).arg("--cache-dir").arg(cache).args(args))
+}
+
+/// A proxy before the shared API server, and a kubeconfig in `dir` that goes through it.
+pub fn proxied_kubeconfig(dir: &Path) -> (Proxy, PathBuf) {
+    let text = std::fs::read_to_string(kubeconfig()).unwrap();
+    let server = text.split('"').find(|word| word.starts_with("https://")).unwrap();
+    let (proxy, path) = (Proxy::to(server), dir.join("kubeconfig"));
+    std::fs::write(&path, text.replace(server, &format!("https://{}", proxy.addr()))).unwrap();
+    (proxy, path)
+}
+
+fn unique_name() -> String {
+    format!("store-{}", uuid::Uuid::new_v4().simple())
+}
+
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
