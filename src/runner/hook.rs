@@ -30,6 +30,10 @@ pub struct HookNode {
     pub outputs: Map<String, Value>,
     #[serde(skip)]
     pub template: NodeTemplate,
+    /// The machine was made or changed, or its deletion began, and it has not been seen ready since. It may then
+    /// have no Kubernetes Node.
+    #[serde(skip)]
+    pub never_ready: bool,
 }
 
 impl HookNode {

@@ -1,3 +1,4 @@
+pub mod kubernetes;
 pub mod proxy;
 pub mod stores;
 pub mod testbed;
