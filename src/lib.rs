@@ -6,5 +6,6 @@ pub mod error;
 #[allow(dead_code)]
 pub mod files;
 pub mod kubernetes;
+pub mod pod;
 pub mod runner;
 pub mod store;

@@ -3,5 +3,6 @@
 //! Tests that need more than an engine on PATH are marked ignored; `scripts/test` runs them all.
 
 mod kubernetes_hook;
+mod pod_client;
 mod store_backends;
 mod support;

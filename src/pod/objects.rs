@@ -1,0 +1,209 @@
+//! The three objects through which a terraformer's client and its worker talk.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::failure::OrExplain;
+use super::raw_state::{Encoding, RawState};
+use crate::engine::State;
+use crate::error::fail;
+
+pub const FINALIZER: &str = "gardener.cloud/terraformer";
+pub const MAIN_KEY: &str = "main.tf";
+pub const VARIABLES_KEY: &str = "variables.tf";
+pub const TFVARS_KEY: &str = "terraform.tfvars";
+pub const STATE_KEY: &str = "terraform.tfstate";
+
+const CONFLICT_ATTEMPTS: usize = 10;
+
+/// The contents of `main.tf`, `variables.tf` and `terraform.tfvars`. The last holds secrets, so there is no `Debug`.
+#[derive(Clone, Default)]
+pub struct Configuration {
+    pub main: String,
+    pub variables: String,
+    pub tfvars: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Names {
+    pub configuration: String,
+    pub variables: String,
+    pub state: String,
+}
+
+impl Names {
+    pub fn of(name: &str, purpose: &str) -> Self {
+        let named = |suffix| format!("{name}.{purpose}.{suffix}");
+        Self { configuration: named("tf-config"), variables: named("tf-vars"), state: named("tf-state") }
+    }
+}
+
+#[derive(Clone)]
+pub struct Objects {
+    pub names: Names,
+    config_maps: Api<ConfigMap>,
+    secrets: Api<Secret>,
+}
+
+impl Objects {
+    pub fn new(client: Client, namespace: &str, names: Names) -> Self {
+        let config_maps = Api::namespaced(client.clone(), namespace);
+        Self { names, config_maps, secrets: Api::namespaced(client, namespace) }
+    }
+
+    pub(super) async fn write(
+        &self,
+        configuration: &Configuration,
+        state: Option<&State>,
+        owner: Option<&OwnerReference>,
+    ) -> Result<()> {
+        let metadata = owner.map_or(json!({}), |owner| json!({"ownerReferences": [owner]}));
+        let object = |data| json!({"metadata": metadata, "data": data});
+        let files = json!({MAIN_KEY: configuration.main, VARIABLES_KEY: configuration.variables});
+        put(&self.config_maps, &self.names.configuration, object(files)).await?;
+        let tfvars = json!({TFVARS_KEY: ByteString(configuration.tfvars.clone())});
+        put(&self.secrets, &self.names.variables, object(tfvars)).await?;
+        match state {
+            Some(state) => put(&self.config_maps, &self.names.state, object(json!({STATE_KEY: state}))).await,
+            None => create(&self.config_maps, &self.names.state, object(json!({STATE_KEY: ""}))).await.map(drop),
+        }
+    }
+
+    /// The names of those that don't exist.
+    pub async fn missing(&self) -> Result<Vec<&str>> {
+        let Names { configuration, variables, state } = &self.names;
+        let found = [
+            (configuration, get(&self.config_maps, configuration).await?.is_some()),
+            (variables, get(&self.secrets, variables).await?.is_some()),
+            (state, get(&self.config_maps, state).await?.is_some()),
+        ];
+        Ok(found.into_iter().filter(|(_, exists)| !exists).map(|(name, _)| name.as_str()).collect())
+    }
+
+    /// How many of the three exist.
+    pub async fn count(&self) -> Result<usize> {
+        Ok(3 - self.missing().await?.len())
+    }
+
+    /// Whether all three exist.
+    pub async fn exist(&self) -> Result<bool> {
+        Ok(self.missing().await?.is_empty())
+    }
+
+    /// The state as it is stored, even if it is damaged; empty if there is none.
+    pub async fn state_text(&self) -> Result<String> {
+        let stored = get(&self.config_maps, &self.names.state).await?;
+        Ok(stored.and_then(|stored| stored.data?.remove(STATE_KEY)).unwrap_or_default())
+    }
+
+    pub async fn raw_state(&self, encoding: Encoding) -> Result<RawState> {
+        Ok(RawState::encode(&self.state_text().await?, encoding))
+    }
+
+    /// `None` if nothing was ever applied.
+    pub async fn state(&self) -> Result<Option<State>> {
+        parse_state(self.state_text().await?.as_bytes()).with_context(|| format!("ConfigMap {}", self.names.state))
+    }
+
+    /// Whether the state tracks no resource. A damaged state is an error, and never empty.
+    pub async fn is_state_empty(&self) -> Result<bool> {
+        Ok(self.state().await?.is_none_or(|state| state.is_empty()))
+    }
+
+    /// The named outputs, sensitive ones too. An error lists all that are missing.
+    pub async fn outputs(&self, names: &[&str]) -> Result<BTreeMap<String, Value>> {
+        let outputs = self.state().await?.map(|state| state.outputs().clone()).unwrap_or_default();
+        let missing: Vec<_> = names.iter().copied().filter(|name| !outputs.contains_key(*name)).collect();
+        if !missing.is_empty() {
+            fail!(ConfigurationProblem, "the state in {} lacks the outputs {}", self.names.state, missing.join(", "));
+        }
+        let named = outputs.into_iter().filter(|(name, _)| names.contains(&name.as_str()));
+        Ok(named.map(|(name, output)| (name, output.value)).collect())
+    }
+
+    /// Removes the worker's finalizer, and no other.
+    pub async fn remove_finalizers(&self) -> Result<()> {
+        remove_finalizer(&self.config_maps, &self.names.configuration).await?;
+        remove_finalizer(&self.secrets, &self.names.variables).await?;
+        remove_finalizer(&self.config_maps, &self.names.state).await
+    }
+
+    /// Deletes all three. Those that have the worker's finalizer stay until a destroy or `remove_finalizers`.
+    pub async fn delete(&self) -> Result<()> {
+        delete(&self.config_maps, &self.names.configuration).await?;
+        delete(&self.secrets, &self.names.variables).await?;
+        delete(&self.config_maps, &self.names.state).await
+    }
+
+    /// Changes with the configuration or the variables. The Secret's uid salts it, so it confirms no guess at them.
+    pub(super) async fn digest(&self) -> Result<String> {
+        let files = get(&self.config_maps, &self.names.configuration).await?.map(|files| files.data);
+        let variables = get(&self.secrets, &self.names.variables).await?.map(|secret| (secret.uid(), secret.data));
+        Ok(hex::encode(Sha256::digest(serde_json::to_vec(&(files, variables))?)))
+    }
+}
+
+pub(super) fn parse_state(bytes: &[u8]) -> Result<Option<State>> {
+    (!bytes.is_empty()).then(|| State::parse(bytes).context("can't read the state")).transpose()
+}
+
+pub(super) trait Object: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned> Object for K {}
+
+/// Creates the object, or merges `fields` into it, which keeps its finalizers and other owners.
+pub(super) async fn put<K: Object>(api: &Api<K>, name: &str, fields: Value) -> Result<()> {
+    if !create(api, name, fields.clone()).await? {
+        let patched = api.patch(name, &PatchParams::default(), &Patch::Strategic(fields)).await;
+        patched.or_explain(&doing::<K>("update", name))?;
+    }
+    Ok(())
+}
+
+/// False if it exists already.
+async fn create<K: Object>(api: &Api<K>, name: &str, mut fields: Value) -> Result<bool> {
+    fields["metadata"]["name"] = json!(name);
+    match api.create(&PostParams::default(), &serde_json::from_value(fields)?).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
+        result => result.map(|_| true).or_explain(&doing::<K>("create", name)),
+    }
+}
+
+async fn get<K: Object>(api: &Api<K>, name: &str) -> Result<Option<K>> {
+    api.get_opt(name).await.or_explain(&doing::<K>("read", name))
+}
+
+async fn delete<K: Object>(api: &Api<K>, name: &str) -> Result<()> {
+    api.delete_opt(name, &DeleteParams::default()).await.map(drop).or_explain(&doing::<K>("delete", name))
+}
+
+async fn remove_finalizer<K: Object>(api: &Api<K>, name: &str) -> Result<()> {
+    let doing = doing::<K>("remove the finalizer of", name);
+    for _ in 0..CONFLICT_ATTEMPTS {
+        let Some(object) = get(api, name).await? else { return Ok(()) };
+        let others: Vec<_> = object.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).collect();
+        if others.len() == object.finalizers().len() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
+        match api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {}
+            result => return result.map(drop).or_explain(&doing),
+        }
+    }
+    bail!("can't {doing}: something else keeps changing it")
+}
+
+fn doing<K: Object>(verb: &str, name: &str) -> String {
+    format!("{verb} {} {name}", K::kind(&()))
+}
