@@ -2,7 +2,7 @@
 # Credentials come from the OS_* variables or clouds.yaml. Replace the pool, image and flavor with your cloud's.
 apiVersion: hullctl/v1
 kind: Cluster
-prefix: demo
+prefix: stack
 provider: openstack
 layout: standard
 settings:

@@ -58,7 +58,9 @@ settings:
       uniqueItems: true
       default: []
     apiLoadBalancer:
-      description: A network load balancer in front of the masters' port 6443. Its name is the base's output `api_address`.
+      description: >-
+        A network load balancer in front of the masters' port 6443. Its name is the base's output `api_address`.
+        Removing a zone or changing the scheme replaces it, under a new name; a DNS alias of your own hides that.
       type: object
       additionalProperties: false
       properties:

@@ -14,10 +14,6 @@ resource "aws_subnet" "public" {
     Name                     = "${local.prefix}-public-${each.key}"
     "kubernetes.io/role/elb" = "1"
   })
-
-  lifecycle {
-    create_before_destroy = true # as for aws_subnet.nodes
-  }
 }
 
 resource "aws_eip" "nat" {

@@ -42,9 +42,6 @@ resource "aws_subnet" "nodes" {
   })
 
   lifecycle {
-    # Makes the load balancer leave a removed zone's subnet before that is deleted.
-    create_before_destroy = true
-
     precondition {
       condition     = each.value < 15
       error_message = "settings.cidr has room for 15 zones over the cluster's life, and ${each.key} would be one more."
