@@ -34,6 +34,15 @@ impl Folders {
         })
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.work.join("logs")
+    }
+
+    /// Plans, and the copies of states and variables that they are made from.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.work.join("scratch")
+    }
+
     /// Searched for an engine after PATH.
     pub fn fetched_engines(&self) -> PathBuf {
         self.cache.join("bin")

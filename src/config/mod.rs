@@ -1,5 +1,20 @@
 //! The cluster file, and finding templates.
 
+mod cloud_config;
+mod cluster;
+mod conform;
+mod document;
+mod file;
+mod load;
 mod node_template;
+mod outline;
+mod problem;
+mod provider;
 
+pub use cloud_config::CloudConfig;
+pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
+pub use file::{ExecutorSection, HooksSection, KubernetesSection, Resources};
+pub use load::{ClusterText, editor_schema};
 pub use node_template::{NodeTemplate, Taint, TaintEffect};
+pub use problem::suggestion;
+pub use provider::{Layout, Manifest, Provider, Step};

@@ -81,6 +81,13 @@ impl Engine {
         }
     }
 
+    /// The start of every engine command.
+    pub fn command(&self, dir: &Path) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(&self.path);
+        super::environment::apply(command.current_dir(dir));
+        command
+    }
+
     /// Asks each binary once, and remembers the answer until the file changes.
     async fn identify(path: PathBuf, folders: &Folders) -> Result<Self> {
         let remembered = folders.cache.join("engines").join(digest(format!("{path:?}{}", fingerprint(&path)?)));
@@ -89,7 +96,7 @@ impl Engine {
         }
         let mut command = tokio::process::Command::new(&path);
         super::environment::apply(&mut command);
-        let output = command.arg("version").env("CHECKPOINT_DISABLE", "1").output().await;
+        let output = command.arg("version").output().await;
         let output = output.with_context(|| format!("can't run the engine {}", path.display()))?;
         let Some((kind, version)) = parse_version(&String::from_utf8_lossy(&output.stdout)) else {
             fail!(InvalidInput, "`{} version` names neither Terraform nor OpenTofu. Check --engine.", path.display());

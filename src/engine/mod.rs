@@ -1,10 +1,33 @@
-//! The one door to the engine binary.
+//! The one door to the engine binary: command lines, environment, events, plan and state formats, provider host.
 
 mod binary;
+mod commands;
+mod driver;
 mod environment;
+mod events;
+pub mod host;
+mod job;
+mod limits;
+mod module;
+mod pins;
+mod plan;
+pub mod process;
+mod prune;
+mod redact;
+mod source;
 mod state;
 
 pub use binary::{Engine, Kind, NotInstalled};
+pub use commands::{Applied, STATE_FILE, Turn};
+pub use driver::{Driver, DriverOptions};
+pub use events::{Creation, Diagnostic, Event};
+pub use job::{Job, Plan, Variables};
+pub use limits::Limits;
+pub use module::Module;
+pub use pins::{Pin, Pins};
+pub use plan::{Action, Attribute, Change, Changes};
+pub use redact::{HIDDEN, Redactor};
+pub use source::{ModuleSource, SourceFile, is_configuration};
 pub use state::{Instance, Output, State};
 
 pub mod host;

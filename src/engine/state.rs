@@ -143,6 +143,13 @@ impl State {
         Ok(Self(Arc::new(parsed)))
     }
 
+    /// The start of a new lineage. Having one from the start ties a unit's first plan to that unit.
+    pub fn blank() -> Self {
+        let lineage = uuid::Uuid::new_v4().to_string();
+        let document = json!({"version": 4, "serial": 0, "lineage": lineage, "outputs": {}, "resources": []});
+        Self::parse(document.to_string()).expect("this is a state")
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.0.text.as_bytes()
     }

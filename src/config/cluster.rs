@@ -1,0 +1,69 @@
+//! A cluster file that has been checked, with its templates found.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::{CloudConfig, ExecutorSection, HooksSection, KubernetesSection, NodeTemplate, Provider, Step};
+use crate::engine::ModuleSource;
+
+/// The name of the base's unit.
+pub const BASE: &str = "base-infrastructure";
+/// The name of the masters' group.
+pub const MASTERS: &str = "master";
+
+/// Which cluster a file means, and where it is kept. Destroying or inspecting a cluster needs no more.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub prefix: String,
+    /// The file's folder, to which its paths are relative.
+    pub dir: PathBuf,
+    pub store: String,
+    pub mirrors: Vec<String>,
+    pub executor: Option<ExecutorSection>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub address: Address,
+    pub provider: Provider,
+    pub layout: String,
+    pub zones: Vec<String>,
+    /// With the provider's defaults.
+    pub settings: Map<String, Value>,
+    /// The masters first.
+    pub groups: Vec<Group>,
+    pub hooks: HooksSection,
+    pub hook_timeout: Duration,
+    pub kubernetes: Option<KubernetesSection>,
+    /// One for each step that a group uses, and the base's.
+    pub modules: BTreeMap<Step, Arc<ModuleSource>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub name: String,
+    pub replicas: u32,
+    /// With the provider's defaults.
+    pub instance_class: Map<String, Value>,
+    /// The zones that its nodes may be in.
+    pub zones: Vec<String>,
+    pub max_unavailable: usize,
+    pub cloud_config: Option<CloudConfig>,
+    pub node_template: NodeTemplate,
+}
+
+impl Cluster {
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+}
+
+impl Step {
+    pub fn of_group(group: &str) -> Self {
+        if group == MASTERS { Self::MasterNode } else { Self::StaticNode }
+    }
+}

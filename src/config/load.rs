@@ -1,0 +1,227 @@
+//! From text to a checked [`Cluster`], reporting every mistake at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::conform::{Schema, note_altered_numbers};
+use super::document::{Document, read_file, read_text};
+use super::file::{self, AddressFile, ClusterFile, GroupSection};
+use super::problem::suggestion;
+use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step};
+use crate::engine::ModuleSource;
+use crate::error::{Code, OrCode};
+
+const MOST_NODES: u32 = 5000;
+/// The longest DNS label, which a node's name must be.
+const LONGEST_NAME: usize = 63;
+
+/// The text of a cluster file.
+#[derive(Clone, Debug)]
+pub struct ClusterText {
+    pub text: String,
+    /// How messages name it.
+    pub name: String,
+    /// The folder to which its paths are relative.
+    pub dir: PathBuf,
+}
+
+impl ClusterText {
+    /// `-` is standard input, whose paths are relative to the current folder.
+    pub fn read(path: &Path) -> Result<Self> {
+        let (text, name, dir) = if path == Path::new("-") {
+            (read_text(std::io::stdin()).context("can't read standard input"), "<stdin>".to_owned(), PathBuf::from("."))
+        } else if !path.exists() {
+            crate::error::fail!(InvalidInput, "{} doesn't exist. Name the cluster file with -f, or write one with `hullctl init`.", path.display());
+        } else {
+            (read_file(path), path.display().to_string(), path.with_file_name("."))
+        };
+        Ok(Self { text: text.or_code(Code::InvalidInput)?, name, dir: std::path::absolute(dir)? })
+    }
+
+    /// Only `prefix`, `state` and `executor` need to be right.
+    pub fn address(&self) -> Result<Address> {
+        let mut document = self.document()?;
+        let keys = file::schema()["properties"].clone();
+        document.problems.retain(|problem| {
+            let top = problem.pointer.split('/').nth(1).unwrap_or_default();
+            // An unknown key may be a misspelt `state`.
+            ["prefix", "state", "executor"].contains(&top) || keys.get(top).is_none()
+        });
+        self.address_in(&mut document)
+    }
+
+    pub fn cluster(&self) -> Result<Cluster> {
+        let mut document = self.document()?;
+        let groups = group_pointers(&document);
+        let templates = self.templates(&mut document, &groups)?;
+        check_groups(&mut document, &groups);
+        let hook_timeout = hook_timeout(&mut document);
+        let address = self.address_in(&mut document)?;
+        let (provider, layout, modules) = templates.context("a file without problems has templates")?;
+        let file: ClusterFile = document.decode()?;
+        let sections = [file.master_node_group].into_iter().chain(file.node_groups);
+        let groups = sections.map(|section| group(section, &file.zones)).collect::<Result<_>>()?;
+        let mut kubernetes = file.kubernetes;
+        kubernetes.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = self.resolve(path));
+        let (zones, settings, hooks) = (file.zones, file.settings, file.hooks);
+        Ok(Cluster { address, provider, layout, zones, settings, groups, hooks, hook_timeout, kubernetes, modules })
+    }
+
+    fn document(&self) -> Result<Document> {
+        let mut document = Document::parse(&self.text, &self.name, &self.dir).or_code(Code::InvalidInput)?;
+        Schema::new(file::schema())?.conform(&mut document, "");
+        Ok(document)
+    }
+
+    fn address_in(&self, document: &mut Document) -> Result<Address> {
+        let AddressFile { prefix, state, mut executor } = document.decode()?;
+        executor.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = self.resolve(path));
+        let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
+        Ok(Address { prefix, dir: self.dir.clone(), store, mirrors: state.mirrors, executor })
+    }
+
+    fn resolve(&self, path: &Path) -> PathBuf {
+        let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        in_home.unwrap_or_else(|| self.dir.join(path).components().collect())
+    }
+
+    /// Finds the provider, and holds the file to its schemas. `None` only after a problem was noted.
+    fn templates(&self, document: &mut Document, groups: &[String]) -> Result<Option<(Provider, String, Modules)>> {
+        let text = |key: &str| document.value[key].as_str().map(str::to_owned);
+        let (Some(name), layout, own) = (text("provider"), text("layout"), text("templates")) else { return Ok(None) };
+        let found = Provider::find(&name, own.map(|own| self.resolve(Path::new(&own))).as_deref());
+        let Some(provider) = document.note("/provider", found) else { return Ok(None) };
+        let Some(layout) = document.note("/layout", provider.layout(layout.as_deref()).cloned()) else { return Ok(None) };
+        conform_to_provider(document, &provider, &layout, groups).or_code(Code::InvalidInput)?;
+
+        let steps = [Step::BaseInfrastructure, Step::MasterNode, Step::StaticNode].into_iter().take(1 + groups.len());
+        let module = |step| Ok((step, Arc::new(provider.module(&layout.name, step)?)));
+        let modules = document.note("/provider", steps.map(module).collect());
+        Ok(modules.map(|modules| (provider, layout.name, modules)))
+    }
+}
+
+type Modules = BTreeMap<Step, Arc<ModuleSource>>;
+
+fn conform_to_provider(document: &mut Document, provider: &Provider, layout: &Layout, groups: &[String]) -> Result<()> {
+    let manifest = &provider.manifest;
+    let compile = |json: &Option<Value>, key: &str| {
+        json.clone().map(Schema::new).transpose().with_context(|| format!("{}/provider.yaml: {key}", provider.origin))
+    };
+    let settings = compile(&manifest.settings, "settings")?;
+    let instance_class = compile(&manifest.instance_class, "instanceClass")?;
+    let classes = groups.iter().map(|group| (format!("{group}/instanceClass"), &instance_class));
+    for (pointer, schema) in classes.chain([("/settings".to_owned(), &settings)]) {
+        if let Some(schema) = schema.as_ref().filter(|_| document.is_sound(&pointer)) {
+            schema.conform(document, &pointer);
+        }
+        note_altered_numbers(document, &pointer, schema.as_ref());
+    }
+    if let Some(schema) = compile(&layout.settings, "layouts")? {
+        schema.conform(document, "/settings");
+    }
+    if manifest.requires_zones && texts(document, "/zones").is_empty() {
+        document.add("/zones", format!("is required by the provider {}. List at least one zone.", provider.name));
+    }
+    Ok(())
+}
+
+/// The masters' first.
+fn group_pointers(document: &Document) -> Vec<String> {
+    let workers = (0..document.value["nodeGroups"].as_array().map_or(0, Vec::len)).map(|index| format!("/nodeGroups/{index}"));
+    ["/masterNodeGroup".to_owned()].into_iter().chain(workers).collect()
+}
+
+fn texts(document: &Document, pointer: &str) -> Vec<String> {
+    document.value.pointer(pointer).and_then(|list| serde_json::from_value(list.clone()).ok()).unwrap_or_default()
+}
+
+/// Works on what the file has, right or not, so that one mistake doesn't hide another.
+fn check_groups(document: &mut Document, groups: &[String]) {
+    let zones = texts(document, "/zones");
+    let prefix = document.value["prefix"].as_str().unwrap_or_default().to_owned();
+    let (mut names, mut nodes) = (BTreeSet::new(), 0);
+    for pointer in groups {
+        let group = document.value.pointer(pointer).cloned().unwrap_or_default();
+        let name = if pointer == &groups[0] { Some(MASTERS) } else { group["name"].as_str() };
+        match name.filter(|name| !names.insert(name.to_string())) {
+            Some(MASTERS) => document.add(format!("{pointer}/name"), "`master` is the masters' group. Choose another name."),
+            Some(name) => document.add(format!("{pointer}/name"), format!("duplicate group name `{name}`. Give each group its own.")),
+            None => {}
+        }
+        let replicas = group["replicas"].as_u64().filter(|count| *count <= MOST_NODES.into()).unwrap_or(0);
+        let last = format!("{prefix}-{}-{}", name.unwrap_or_default(), replicas.saturating_sub(1));
+        if last.len() > LONGEST_NAME && document.is_sound("/prefix") {
+            document.add(pointer, format!("the node name {last} is longer than {LONGEST_NAME} characters. Shorten the prefix or the group's name."));
+        }
+        nodes += replicas;
+        for (index, zone) in texts(document, &format!("{pointer}/zones")).iter().enumerate().filter(|(_, zone)| !zones.contains(zone)) {
+            document.add(format!("{pointer}/zones/{index}"), format!("`{zone}` is not among the cluster's `zones`. {}", suggestion(zone, &zones)));
+        }
+        if let Some(source) = group["cloudConfig"].as_str() {
+            document.note(&format!("{pointer}/cloudConfig"), CloudConfig::new(source.to_owned()));
+        }
+    }
+    if nodes > MOST_NODES.into() {
+        document.add("/nodeGroups", format!("the cluster has {nodes} nodes, and the limit is {MOST_NODES}"));
+    }
+}
+
+fn hook_timeout(document: &mut Document) -> Duration {
+    let text = document.value["hooks"]["timeout"].as_str().unwrap_or("10m").to_owned();
+    let parsed = humantime::parse_duration(&text).ok().filter(|timeout| !timeout.is_zero());
+    document.note("/hooks/timeout", parsed.with_context(|| format!("`{text}` is not a duration such as 90s or 10m"))).unwrap_or_default()
+}
+
+fn group(section: GroupSection, cluster_zones: &[String]) -> Result<Group> {
+    Ok(Group {
+        name: section.name.unwrap_or_else(|| MASTERS.to_owned()),
+        replicas: section.replicas,
+        instance_class: section.instance_class,
+        zones: if section.zones.is_empty() { cluster_zones.to_vec() } else { section.zones },
+        max_unavailable: section.max_unavailable.unwrap_or(1) as usize,
+        cloud_config: section.cloud_config.map(CloudConfig::new).transpose()?,
+        node_template: section.node_template,
+    })
+}
+
+impl Document {
+    fn note<T>(&mut self, pointer: &str, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.add(pointer, format!("{error:#}"))).ok()
+    }
+
+    /// Fails with every problem so far, or with the place at which the value is not a `T`.
+    pub(super) fn decode<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.finish()?;
+        let decoded = serde_path_to_error::deserialize(&self.value).map_err(|error| {
+            let steps = error.path().iter().map(|step| format!("/{}", step.to_string().trim_matches(['[', ']'])));
+            (steps.collect::<String>(), error.into_inner().to_string())
+        });
+        let decoded = decoded.map_err(|(pointer, message)| self.add(pointer, message)).ok();
+        self.finish()?;
+        decoded.context("a value that has no problem decodes")
+    }
+}
+
+/// The cluster file's JSON Schema, with each built-in provider's settings and instance class.
+pub fn editor_schema() -> Result<Value> {
+    let mut schema = file::schema();
+    let conditions = Provider::built_in_names().into_iter().map(|name| {
+        let manifest = Provider::find(&name, None)?.manifest;
+        let any = Value::Bool(true);
+        let group = serde_json::json!({"properties": {"instanceClass": manifest.instance_class.unwrap_or(any.clone())}});
+        Ok(serde_json::json!({
+            "if": {"properties": {"provider": {"const": name}}, "required": ["provider"], "not": {"required": ["templates"]}},
+            "then": {"properties": {
+                "settings": manifest.settings.unwrap_or(any), "masterNodeGroup": group, "nodeGroups": {"items": group}}},
+        }))
+    });
+    schema["allOf"] = conditions.collect::<Result<_>>()?;
+    Ok(schema)
+}

@@ -1,0 +1,46 @@
+//! Mistakes in a file, each with its place.
+
+use std::fmt;
+
+/// `pointer` is a JSON pointer into the file.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub pointer: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(pointer: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { pointer: pointer.into(), message: message.into() }
+    }
+
+    pub fn is_within(&self, pointer: &str) -> bool {
+        self.pointer.strip_prefix(pointer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+pub(super) fn child(pointer: &str, key: impl fmt::Display) -> String {
+    format!("{pointer}/{}", key.to_string().replace('~', "~0").replace('/', "~1"))
+}
+
+/// `/nodeGroups/0/name` as people write it: `nodeGroups[0].name`.
+pub(super) fn key_path(pointer: &str) -> String {
+    let steps = pointer.split('/').skip(1).map(|step| match step.parse::<usize>() {
+        Ok(index) => format!("[{index}]"),
+        Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
+    });
+    steps.collect::<String>().trim_start_matches('.').to_owned()
+}
+
+/// What to say after "unknown ...": the nearest valid name, or else all of them.
+pub fn suggestion<S: AsRef<str>>(given: &str, valid: impl IntoIterator<Item = S>) -> String {
+    const LISTED: usize = 20;
+    let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let likeness = |name: &&String| (strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase()) * 100.0) as u32;
+    match valid.iter().rev().max_by_key(likeness) {
+        Some(nearest) if likeness(&nearest) >= 80 => format!("Did you mean `{nearest}`?"),
+        Some(_) if valid.len() > LISTED => format!("Use one of: {}, ...", valid[..LISTED].join(", ")),
+        Some(_) => format!("Use one of: {}.", valid.join(", ")),
+        None => "There are none.".to_owned(),
+    }
+}

@@ -1,0 +1,161 @@
+//! The engine commands that hullctl runs on a unit.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+
+use super::host::Purpose;
+use super::job::SavedPlan;
+use super::module::Module;
+use super::process::{self, Stakes, Transcript};
+use super::{Changes, Driver, Event, Job, Plan, State};
+use crate::error::Coded;
+use crate::files;
+
+/// The name of the state within the folder of an apply.
+pub const STATE_FILE: &str = "terraform.tfstate";
+const VARIABLES_FILE: &str = "hullctl.auto.tfvars.json";
+const PLAN_FILE: &str = "plan";
+
+/// A place among the engines that may run at once.
+pub type Turn<'a> = SemaphorePermit<'a>;
+
+impl Driver {
+    pub async fn turn_to_plan(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
+        turn(&self.plans, stop).await
+    }
+
+    pub async fn turn_to_apply(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
+        turn(&self.applies, stop).await
+    }
+
+    /// Plans on a private copy of the state. A unit with nothing to change costs one process.
+    pub async fn plan(&self, job: &Job, stop: &CancellationToken) -> Result<Plan> {
+        let module = self.module(&job.module, stop).await?;
+        let mended = self.mend(job, &module)?;
+        let state = mended.clone().or(job.state.clone()).unwrap_or_else(State::blank);
+        let (folder, scratch) = self.scratch(job)?;
+        let [state_file, variables, plan_file] = [STATE_FILE, VARIABLES_FILE, PLAN_FILE].map(|name| folder.path().join(name));
+        files::write(&state_file, state.bytes())?;
+        files::write(&variables, &serde_json::to_vec(&job.declared_variables())?)?;
+        // The engine keeps the permissions of a file that exists.
+        files::write(&plan_file, b"")?;
+
+        let mut command = self.command(&module, &module.dir, job, Purpose::Plan).await;
+        command.args(["plan", "-json", "-input=false", "-detailed-exitcode"]).args(job.destroy.then_some("-destroy"));
+        command.arg("-state").arg(state_file).arg("-var-file").arg(variables).arg("-out").arg(&plan_file);
+        command.args(job.replace.iter().map(|address| format!("-replace={address}")));
+        let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
+        // A Go panic exits with 2 as well.
+        let mut changes = match transcript.status.code().filter(|_| transcript.events.iter().any(Event::is_summary)) {
+            Some(0) => Changes::default(),
+            Some(2) => self.show(&module, job, &plan_file).await?,
+            _ => return Err(self.failure(job, &transcript).into()),
+        };
+        if job.destroy {
+            // A destroy plan reports no drift: it only leaves out what is gone.
+            let is_planned = |address: &&String| changes.resources.iter().any(|change| change.address == **address);
+            changes.vanished = state.instances().iter().map(|one| &one.address).filter(|one| !is_planned(one)).cloned().collect();
+        }
+        let saved = (!changes.is_empty()).then(|| Arc::new(SavedPlan { folder, state, _scratch: scratch }));
+        Ok(Plan { changes, pins: module.pins().clone(), mended, saved })
+    }
+
+    async fn show(&self, module: &Module, job: &Job, plan_file: &Path) -> Result<Changes> {
+        let mut command = self.command(module, &module.dir, job, Purpose::Plan).await;
+        command.args(["show", "-json", "-no-color"]).arg(plan_file);
+        match process::capture(command).await? {
+            (json, transcript) if transcript.status.success() => Changes::parse(&json, &job.redactor()),
+            (_, transcript) => Err(self.failure(job, &transcript).into()),
+        }
+    }
+
+    /// Applies a saved plan to the state in `folder`, which must hold the plan's starting state as [`STATE_FILE`].
+    /// An `Ok` says only that the engine ran.
+    pub async fn apply(
+        &self,
+        job: &Job,
+        plan: &Plan,
+        folder: &Path,
+        stop: &CancellationToken,
+        on_event: impl FnMut(&Event),
+    ) -> Result<Applied> {
+        let saved = plan.saved.as_ref().context("this plan was not made on this computer")?;
+        let module = self.module(&job.module, stop).await?;
+        let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
+        command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
+        command.arg(saved.folder.path().join(PLAN_FILE));
+        let transcript = process::run(command, folder, Stakes::State, stop, on_event).await?;
+        Ok(Applied { rescued: rescue(&module.dir, &saved.state), transcript })
+    }
+
+    /// Runs a command that only edits the state, such as `import`, and returns the new state.
+    pub async fn edit_state(&self, job: &Job, args: &[String], stop: &CancellationToken) -> Result<State> {
+        let (folder, _scratch) = self.scratch(job)?;
+        let (module, view) = self.private_view(job, folder.path(), stop).await?;
+        let mut command = self.command(&module, view.path(), job, Purpose::Plan).await;
+        command.args(args).arg("-no-color");
+        let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
+        if !transcript.status.success() {
+            return Err(self.failure(job, &transcript).into());
+        }
+        State::parse(std::fs::read(folder.path().join(STATE_FILE))?)
+    }
+
+    /// Runs the operator's own command on hullctl's terminal, with the job's state as [`STATE_FILE`] in `folder`.
+    pub async fn exec(&self, job: &Job, args: &[String], folder: &Path, stop: &CancellationToken) -> Result<ExitStatus> {
+        let (_module, view) = self.private_view(job, folder, stop).await?;
+        let mut command = self.engine.command(view.path());
+        command.args(args);
+        process::run_attached(command, stop).await
+    }
+
+    pub fn failure(&self, job: &Job, transcript: &Transcript) -> Coded {
+        transcript.failure(&self.folders().logs(), &job.unit, &job.redactor())
+    }
+
+    /// A sibling of the module's directory in which the unit's state and variables have the engine's default names,
+    /// so that any command finds them, also one that has no flag for them.
+    async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, TempDir)> {
+        let module = self.module(&job.module, stop).await?;
+        let state = self.mend(job, &module)?.or(job.state.clone()).unwrap_or_else(State::blank);
+        files::write(&folder.join(STATE_FILE), state.bytes())?;
+        let view = files::temporary_folder(module.dir.parent().context("a module has a parent")?, ".view-")?;
+        symlink(folder.join(STATE_FILE), view.path().join(STATE_FILE))?;
+        files::write(&view.path().join(VARIABLES_FILE), &serde_json::to_vec(&job.declared_variables())?)?;
+        for entry in std::fs::read_dir(&module.dir)? {
+            let entry = entry?;
+            symlink(entry.path(), view.path().join(entry.file_name()))?;
+        }
+        Ok((module, view))
+    }
+
+    fn mend(&self, job: &Job, module: &Module) -> Result<Option<State>> {
+        let Some(state) = &job.state else { return Ok(None) };
+        state.with_plugins_mended(self.engine.kind.registry(), &module.pins().addresses())
+    }
+}
+
+pub struct Applied {
+    pub transcript: Transcript,
+    /// The final state, if the engine could not write it to its place.
+    pub rescued: Option<State>,
+}
+
+async fn turn<'a>(limit: &'a Semaphore, stop: &CancellationToken) -> Result<Turn<'a>> {
+    Ok(stop.run_until_cancelled(limit.acquire()).await.ok_or_else(Coded::interrupted)??)
+}
+
+/// All of a module's units share the name of this file, so only its lineage tells whose it is.
+fn rescue(dir: &Path, before: &State) -> Option<State> {
+    let file = dir.join("errored.tfstate");
+    let state = State::parse(std::fs::read(&file).ok()?).ok().filter(|state| state.lineage() == before.lineage())?;
+    let _ = std::fs::remove_file(file);
+    Some(state)
+}

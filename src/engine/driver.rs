@@ -1,0 +1,175 @@
+//! One command's use of the engine: its modules, provider hosts and limits.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use tokio::process::Command;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use super::host::{Host, Plugin, Purpose, Spec};
+use super::module::{Module, ModuleCache};
+use super::{Engine, Job, Limits, ModuleSource, Pins, environment, prune};
+use crate::error::Coded;
+use crate::files::{self, Folders};
+
+#[derive(Clone, Debug)]
+pub struct DriverOptions {
+    pub folders: Folders,
+    pub limits: Limits,
+    /// The hullctl binary, or another program that calls [`host::serve`](super::host::serve) when its first argument
+    /// is [`host::COMMAND`](super::host::COMMAND). With `None`, each engine starts its own plugins.
+    pub provider_host: Option<PathBuf>,
+}
+
+pub struct Driver {
+    pub(super) engine: Engine,
+    pub(super) options: DriverOptions,
+    pub(super) plans: Semaphore,
+    pub(super) applies: Semaphore,
+    cluster_uuid: String,
+    pins: Mutex<Pins>,
+    modules: Memo<String, Result<Arc<Module>, Coded>>,
+    /// By working directory and by the types that only a state names.
+    hosts: Memo<(PathBuf, BTreeSet<String>), Option<Arc<Host>>>,
+    scratch: Arc<Scratch>,
+}
+
+/// This command's private files. They go when the last saved plan does, or after a kill with the next command.
+pub(super) struct Scratch {
+    folder: TempDir,
+    _in_use: File,
+}
+
+impl Driver {
+    /// `pins` are the cluster's plugin versions. A plugin that has none yet gets the newest that its module allows.
+    pub fn new(engine: Engine, cluster_uuid: &str, pins: &Pins, options: DriverOptions) -> Result<Self> {
+        prune::abandoned_scratch(&options.folders);
+        let folder = files::temporary_folder(&options.folders.scratch(), "")?;
+        let in_use = File::open(folder.path())?;
+        in_use.lock_shared()?;
+        Ok(Self {
+            plans: Semaphore::new(options.limits.plans),
+            applies: Semaphore::new(options.limits.applies),
+            cluster_uuid: cluster_uuid.to_owned(),
+            pins: Mutex::new(pins.for_engine(engine.kind)),
+            modules: Memo::default(),
+            hosts: Memo::default(),
+            scratch: Arc::new(Scratch { folder, _in_use: in_use }),
+            engine,
+            options,
+        })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn folders(&self) -> &Folders {
+        &self.options.folders
+    }
+
+    /// The initialised module. However many units ask, `init` runs at most once.
+    pub async fn module(&self, source: &ModuleSource, stop: &CancellationToken) -> Result<Arc<Module>> {
+        let cell = self.modules.cell(source.id());
+        let module = cell.get_or_try_init(|| async {
+            match self.find_or_build(source, stop).await {
+                // One unit's stop is not the module's failure.
+                Err(_) if stop.is_cancelled() => Err(Coded::interrupted()),
+                built => Ok(built.map(Arc::new).map_err(|error| Coded::from(&error))),
+            }
+        });
+        Ok(module.await?.clone()?)
+    }
+
+    /// Ends the provider hosts. Without this call they end a moment after the driver is dropped.
+    pub async fn close(&self) {
+        let hosts = self.hosts.take().into_iter().flatten();
+        futures::future::join_all(hosts.map(|host| async move { host.stop().await })).await;
+    }
+
+    async fn find_or_build(&self, source: &ModuleSource, stop: &CancellationToken) -> Result<Module> {
+        let cache = ModuleCache { engine: &self.engine, folders: self.folders(), cluster_uuid: &self.cluster_uuid };
+        let pins = || match &source.pins {
+            Some(own) => own.for_engine(self.engine.kind),
+            None => self.pins.lock().expect("no holder panics").clone(),
+        };
+        if let Some(module) = cache.find(source, &pins()) {
+            return Ok(module);
+        }
+        let _one_at_a_time = stop.run_until_cancelled(cache.lock()).await.ok_or_else(Coded::interrupted)??;
+        let module = match cache.find(source, &pins()) {
+            Some(module) => module,
+            None => cache.build(source, &pins(), stop).await?,
+        };
+        if source.pins.is_none() {
+            self.pins.lock().expect("no holder panics").extend(module.pins());
+        }
+        prune::cache(self.folders());
+        Ok(module)
+    }
+
+    pub(super) fn scratch(&self, job: &Job) -> Result<(TempDir, Arc<Scratch>)> {
+        Ok((files::temporary_folder(self.scratch.folder.path(), &format!("{}-", job.unit))?, self.scratch.clone()))
+    }
+
+    /// An engine that runs in `dir`, attached to the module's provider host if there is one.
+    pub(super) async fn command(&self, module: &Module, dir: &Path, job: &Job, purpose: Purpose) -> Command {
+        let mut command = self.engine.command(dir);
+        command.stdin(Stdio::null());
+        if let Some(host) = self.host(module, job).await
+            && let Err(error) = host.attach(&mut command, purpose)
+        {
+            tracing::warn!("{}: running without the provider host, which is slower: {error:#}", job.unit);
+        }
+        command
+    }
+
+    async fn host(&self, module: &Module, job: &Job) -> Option<Arc<Host>> {
+        let manifest = &module.manifest;
+        let program = self.options.provider_host.as_ref().filter(|_| !manifest.plugins.is_empty())?;
+        let types = job.state.iter().flat_map(|state| state.types().difference(&manifest.words));
+        let only_in_state: BTreeSet<_> = types.cloned().collect();
+        let cell = self.hosts.cell((module.dir.clone(), only_in_state.clone()));
+        let host = cell.get_or_init(|| async {
+            let in_place = |plugin: &Plugin| Plugin { binary: module.dir.join(&plugin.binary), ..plugin.clone() };
+            let spec = Spec {
+                dir: module.dir.clone(),
+                plugins: manifest.plugins.iter().map(in_place).collect(),
+                words: &manifest.words | &only_in_state,
+                schema_cache: self.folders().cache.join("schemas"),
+            };
+            let mut command = Command::new(program);
+            environment::apply(&mut command);
+            let started = Host::start(command, spec).await;
+            let warn = |error: &_| tracing::warn!("running without the provider host, which is slower: {error:#}");
+            started.inspect_err(warn).ok().map(Arc::new)
+        });
+        host.await.clone()
+    }
+}
+
+/// Values that are made once, by whoever first needs them.
+struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
+
+impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+    fn cell(&self, key: K) -> Arc<OnceCell<V>> {
+        self.0.lock().expect("no holder panics").entry(key).or_default().clone()
+    }
+
+    fn take(&self) -> Vec<V> {
+        self.0.lock().expect("no holder panics").drain().filter_map(|(_, cell)| cell.get().cloned()).collect()
+    }
+}
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}

@@ -1,0 +1,133 @@
+//! The engine's `-json` stream.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+/// One line of the stream.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Event {
+    #[serde(rename = "@message", default)]
+    pub message: String,
+    #[serde(rename = "type", default)]
+    kind: String,
+    hook: Option<ResourceHook>,
+    pub diagnostic: Option<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct ResourceHook {
+    resource: Option<Resource>,
+    action: Option<String>,
+    id_value: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Resource {
+    addr: String,
+}
+
+/// How far the creation of one resource has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Creation<'a> {
+    Started,
+    Finished { id: Option<&'a str> },
+    Failed,
+}
+
+/// Has no snippet on purpose: one can quote the variables file, secrets included.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Diagnostic {
+    severity: String,
+    pub summary: String,
+    #[serde(default)]
+    pub detail: String,
+    pub address: Option<String>,
+    range: Option<Range>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Range {
+    filename: String,
+    start: Position,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Position {
+    line: u64,
+}
+
+impl Event {
+    /// A line that is not JSON, as commands without `-json` print, is only a message.
+    pub fn parse(line: &str) -> Self {
+        serde_json::from_str(line).unwrap_or_else(|_| Self { message: line.to_owned(), ..Self::default() })
+    }
+
+    /// The address whose creation this line reports on.
+    pub fn creation(&self) -> Option<(&str, Creation<'_>)> {
+        let hook = self.hook.as_ref().filter(|hook| hook.action.as_deref() == Some("create"))?;
+        let progress = match self.kind.as_str() {
+            "apply_start" => Creation::Started,
+            "apply_complete" => Creation::Finished { id: hook.id_value.as_deref().filter(|id| !id.is_empty()) },
+            "apply_errored" => Creation::Failed,
+            _ => return None,
+        };
+        Some((&hook.resource.as_ref()?.addr, progress))
+    }
+
+    /// Whether a resource began or ended a change.
+    pub fn is_progress(&self) -> bool {
+        matches!(self.kind.as_str(), "apply_start" | "apply_complete")
+    }
+
+    /// The line that ends every plan that succeeded.
+    pub(super) fn is_summary(&self) -> bool {
+        self.kind == "change_summary"
+    }
+
+    pub fn error(&self) -> Option<&Diagnostic> {
+        self.diagnostic.as_ref().filter(|diagnostic| diagnostic.severity == "error")
+    }
+
+    /// Terraform warns of the `-state` flag, which is hullctl's business and not the user's.
+    pub(super) fn is_noise(&self) -> bool {
+        self.diagnostic.as_ref().is_some_and(|diagnostic| diagnostic.summary.starts_with("Deprecated flag: -state"))
+    }
+}
+
+impl Diagnostic {
+    /// Whether the plugin never told the engine what became of its request.
+    pub fn leaves_doubt(&self) -> bool {
+        const SIGNS: [&str; 6] = [
+            "Plugin did not respond",
+            "Plugin error",
+            "Request cancelled",
+            "request canceled",
+            "context canceled",
+            "rpc error",
+        ];
+        SIGNS.iter().any(|sign| self.summary.contains(sign) || self.detail.contains(sign))
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.diagnostic {
+            Some(diagnostic) => diagnostic.fmt(f),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", if self.severity == "error" { "Error" } else { "Warning" }, self.summary.trim())?;
+        if let Some(address) = &self.address {
+            write!(f, "\n  with {address}")?;
+        }
+        if let Some(Range { filename, start }) = &self.range {
+            write!(f, "\n  on {filename} line {}", start.line)?;
+        }
+        self.detail.lines().filter(|line| !line.trim().is_empty()).try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}

@@ -1,0 +1,71 @@
+//! What the engine is asked to do for one unit, and its answer.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tempfile::TempDir;
+
+use super::driver::Scratch;
+use super::{Changes, ModuleSource, Pins, Redactor, State};
+
+/// By name. Those that the module doesn't declare are left out when the engine runs.
+pub type Variables = Map<String, Value>;
+
+/// Everything that a plan depends on, apart from the cloud. It holds secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub unit: String,
+    pub module: Arc<ModuleSource>,
+    pub variables: Variables,
+    pub state: Option<State>,
+    /// Delete everything.
+    pub destroy: bool,
+    /// Addresses to replace even if nothing about them has changed.
+    pub replace: Vec<String>,
+}
+
+/// A job's changes, with what it takes to apply exactly those.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub changes: Changes,
+    /// The plugins that made it.
+    pub pins: Pins,
+    /// The job's state with its plugin addresses mended, if they needed it.
+    pub mended: Option<State>,
+    /// Absent if there is nothing to apply, or if the plan was made elsewhere.
+    #[serde(skip)]
+    pub(super) saved: Option<Arc<SavedPlan>>,
+}
+
+pub(super) struct SavedPlan {
+    pub folder: TempDir,
+    /// The engine applies a plan only to the lineage and serial that it was made from.
+    pub state: State,
+    pub _scratch: Arc<Scratch>,
+}
+
+impl Job {
+    pub fn declared_variables(&self) -> Variables {
+        self.variables.clone().into_iter().filter(|(name, _)| self.module.declares(name)).collect()
+    }
+
+    /// Whether a plan of `other` is also a plan of this job.
+    pub fn same_inputs(&self, other: &Job) -> bool {
+        (&self.unit, self.destroy, &self.replace, &self.state) == (&other.unit, other.destroy, &other.replace, &other.state)
+            && self.module.id() == other.module.id()
+            && self.declared_variables() == other.declared_variables()
+    }
+
+    pub fn redactor(&self) -> Redactor {
+        let in_state = self.state.as_ref().map(State::sensitive_values).unwrap_or_default();
+        Redactor::new(in_state.iter().chain(self.variables.get("secrets")))
+    }
+}
+
+impl Plan {
+    /// The state that an apply starts from. `None` if the plan can't be applied here.
+    pub fn starting_state(&self) -> Option<&State> {
+        self.saved.as_ref().map(|saved| &saved.state)
+    }
+}

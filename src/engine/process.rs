@@ -1,0 +1,174 @@
+//! Running one engine process.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::process::{Child, Command};
+use tokio_util::sync::CancellationToken;
+
+use super::{Event, Redactor};
+use crate::error::{Code, Coded};
+use crate::files;
+
+const STDOUT: &str = "stdout";
+const STDERR: &str = "stderr";
+const FOLLOW_EVERY: Duration = Duration::from_millis(25);
+/// How long an interrupted engine that changes nothing may take to end.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a stop may cost.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stakes {
+    /// The engine changes nothing, so it is killed if it ignores its interrupt.
+    None,
+    /// The engine has a state to write: it is interrupted once and waited for, and outlives hullctl if need be.
+    State,
+}
+
+/// What an engine printed, and how it ended.
+pub struct Transcript {
+    pub status: ExitStatus,
+    pub events: Vec<Event>,
+    pub stderr: String,
+    pub interrupted: bool,
+}
+
+/// Runs the engine in a process group of its own, so that a terminal's Ctrl-C doesn't reach it beside ours. Its output
+/// goes to files in `folder`, since a pipe would kill it along with hullctl.
+pub async fn run(
+    command: Command,
+    folder: &Path,
+    stakes: Stakes,
+    stop: &CancellationToken,
+    mut on_event: impl FnMut(&Event),
+) -> Result<Transcript> {
+    let mut child = spawn(command, folder, stakes, stop)?;
+    let mut stream = Follower { file: File::open(folder.join(STDOUT))?, partial: Vec::new() };
+    let mut events = Vec::new();
+    let mut ended = std::pin::pin!(supervise(&mut child, stakes, stop));
+    let status = loop {
+        let status = tokio::time::timeout(FOLLOW_EVERY, &mut ended).await;
+        // The engine is not to be abandoned over a failed read.
+        for event in stream.read().unwrap_or_default() {
+            on_event(&event);
+            events.push(event);
+        }
+        if let Ok(status) = status {
+            break status?;
+        }
+    };
+    Ok(Transcript { status, events, stderr: read_text(&folder.join(STDERR))?, interrupted: stop.is_cancelled() })
+}
+
+/// Runs a command whose output is one document. It comes through a pipe and touches no disk, since it may hold secrets.
+pub(super) async fn capture(mut command: Command) -> Result<(Vec<u8>, Transcript)> {
+    let output = command.process_group(0).kill_on_drop(true).output().await.context("can't start the engine")?;
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    Ok((output.stdout, Transcript { status: output.status, events: Vec::new(), stderr, interrupted: false }))
+}
+
+/// Runs the engine on hullctl's own input and output.
+pub(super) async fn run_attached(mut command: Command, stop: &CancellationToken) -> Result<ExitStatus> {
+    // Only the terminal's own process group may read from it, and that group gets Ctrl-C without our help.
+    let on_terminal = rustix::termios::isatty(std::io::stdin());
+    if !on_terminal {
+        command.process_group(0);
+    }
+    let mut child = command.spawn().context("can't start the engine")?;
+    if on_terminal { Ok(child.wait().await?) } else { supervise(&mut child, Stakes::State, stop).await }
+}
+
+/// Whether the engine that writes to `folder` is still running, whoever started it.
+pub fn is_running(folder: &Path) -> bool {
+    File::open(folder.join(STDOUT)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
+}
+
+/// What an engine that has ended wrote to `folder`. `None` if the computer has restarted since, which may lose lines.
+pub fn complete_events(folder: &Path) -> Option<Vec<Event>> {
+    let file = File::open(folder.join(STDOUT)).ok()?;
+    let written = file.metadata().ok()?.modified().ok()?;
+    let booted = std::time::UNIX_EPOCH + Duration::from_secs(sysinfo::System::boot_time());
+    (written > booted).then(|| Follower { file, partial: Vec::new() }.read().ok())?
+}
+
+fn spawn(mut command: Command, folder: &Path, stakes: Stakes, stop: &CancellationToken) -> Result<Child> {
+    if stop.is_cancelled() {
+        return Err(Coded::interrupted().into());
+    }
+    let [stdout, stderr] = [STDOUT, STDERR].map(|name| {
+        // A new file, so that no lock on an earlier one is in the way.
+        let _ = std::fs::remove_file(folder.join(name));
+        files::open(&folder.join(name))
+    });
+    let stdout = stdout?;
+    // The engine inherits this lock with the file, and so holds it for exactly as long as it lives.
+    stdout.lock()?;
+    tracing::trace!("running {:?}", command.as_std().get_args().collect::<Vec<_>>());
+    command.stdout(stdout).stderr(stderr?).process_group(0).kill_on_drop(stakes == Stakes::None);
+    command.spawn().context("can't start the engine")
+}
+
+async fn supervise(child: &mut Child, stakes: Stakes, stop: &CancellationToken) -> Result<ExitStatus> {
+    let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).context("the engine has no process id")?;
+    if let Some(status) = stop.run_until_cancelled(child.wait()).await {
+        return Ok(status?);
+    }
+    // Exactly once: a second signal makes the engine exit without its last write.
+    let _ = kill_process(pid, Signal::INT);
+    if stakes == Stakes::None && tokio::time::timeout(PATIENCE, child.wait()).await.is_err() {
+        let _ = kill_process_group(pid, Signal::KILL);
+    }
+    Ok(child.wait().await?)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
+}
+
+struct Follower {
+    file: File,
+    partial: Vec<u8>,
+}
+
+impl Follower {
+    /// The whole lines that have come since the last call.
+    fn read(&mut self) -> std::io::Result<Vec<Event>> {
+        self.file.read_to_end(&mut self.partial)?;
+        let whole = self.partial.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        let lines: Vec<u8> = self.partial.drain(..whole).collect();
+        Ok(String::from_utf8_lossy(&lines).lines().map(Event::parse).filter(|event| !event.is_noise()).collect())
+    }
+}
+
+impl Transcript {
+    /// The engine's errors, each once.
+    pub fn errors(&self) -> String {
+        let mut errors: Vec<_> = self.events.iter().filter_map(Event::error).map(ToString::to_string).collect();
+        errors.dedup();
+        if errors.is_empty() {
+            // With traces on, or after a panic, there is far more than an error message should hold.
+            errors.extend(self.stderr.lines().filter(|line| !line.trim().is_empty()).take(30).map(str::to_owned));
+        }
+        if errors.is_empty() { format!("the engine ended with {}", self.status) } else { errors.join("\n") }
+    }
+
+    /// The error for a run that failed. Its whole output is kept as a log in `logs`, under `name`.
+    pub fn failure(&self, logs: &Path, name: &str, redactor: &Redactor) -> Coded {
+        if self.interrupted {
+            return Coded::interrupted();
+        }
+        let errors = self.errors();
+        let mut failure = Coded::new(Code::classify(&errors), redactor.redact(&errors));
+        let lines: Vec<_> = self.events.iter().map(ToString::to_string).chain([self.stderr.clone()]).collect();
+        let log = logs.join(format!("{}-{name}.log", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
+        if files::write_atomically(&log, redactor.redact(&lines.join("\n")).as_bytes()).is_ok() {
+            failure.message += &format!("\nFull log: {}", log.display());
+        }
+        failure
+    }
+}

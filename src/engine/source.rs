@@ -1,0 +1,193 @@
+//! A root module's files, held in memory so that the store can keep them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use hcl::edit::Span;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::Pins;
+use crate::error::fail;
+use crate::files;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceFile {
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub content: Vec<u8>,
+    pub executable: bool,
+}
+
+/// A root module with the whole provider folder around it, whose child modules it may call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModuleSource {
+    pub(super) root: String,
+    pub(super) files: BTreeMap<String, SourceFile>,
+    /// The variables that it declares.
+    pub(super) variables: BTreeSet<String>,
+    /// Identifies the three fields above.
+    pub(super) digest: String,
+    /// The plugin versions of a recorded module. Current templates have none, and use the cluster's.
+    pub(super) pins: Option<Pins>,
+}
+
+/// A top-level fact of a module that hullctl must know, and its line.
+enum Declaration {
+    Variable { name: String, sensitive: bool },
+    Backend,
+}
+
+impl ModuleSource {
+    /// Refuses a module that hullctl can't drive safely. Errors give files as `origin/path`.
+    pub fn new(root: &str, files: BTreeMap<String, SourceFile>, origin: &str) -> Result<Self> {
+        let mut variables = BTreeSet::new();
+        for (path, file) in files.iter().filter(|(path, _)| Path::new(path).parent() == Some(Path::new(root))) {
+            let found = declarations(path, &file.content).with_context(|| format!("can't read {origin}/{path}"))?;
+            for (line, declaration) in found {
+                let place = format!("{origin}/{path}{}", line.map(|line| format!(":{line}")).unwrap_or_default());
+                match declaration {
+                    Declaration::Backend => fail!(
+                        InvalidInput,
+                        "{place}: a module must have no backend or cloud block, since hullctl keeps each unit's state. \
+                         Remove it, and set `state.store` in the cluster file."
+                    ),
+                    Declaration::Variable { name, sensitive: false } if name == "secrets" => fail!(
+                        InvalidInput,
+                        "{place}: the variable `secrets` would show in plans and logs. Declare it `sensitive = true`."
+                    ),
+                    Declaration::Variable { name, .. } => variables.insert(name),
+                };
+            }
+        }
+        let digest = files::digest(serde_json::to_vec(&(root, &files))?);
+        Ok(Self { root: root.to_owned(), files, variables, digest, pins: None })
+    }
+
+    pub fn declares(&self, variable: &str) -> bool {
+        self.variables.contains(variable)
+    }
+
+    /// A file of the root module.
+    pub fn file(&self, name: &str) -> Option<&[u8]> {
+        self.files.get(&format!("{}/{name}", self.root)).map(|file| file.content.as_slice())
+    }
+
+    /// The same module, tied to these plugin versions.
+    pub fn pinned(&self, pins: &Pins) -> Self {
+        Self { pins: Some(pins.clone()), ..self.clone() }
+    }
+
+    /// Identifies the files and the pins.
+    pub fn id(&self) -> String {
+        self.id_with(self.pins.as_ref())
+    }
+
+    /// What `id` would be with other pins.
+    pub fn id_with(&self, pins: Option<&Pins>) -> String {
+        files::digest(format!("{}{}", self.digest, serde_json::json!(pins)))
+    }
+
+    pub(super) fn write_to(&self, folder: &Path) -> Result<()> {
+        for (name, file) in &self.files {
+            let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+            ensure!(stays_inside, "the template file {name} is outside its folder");
+            let path = folder.join(name);
+            files::write_atomically(&path, &file.content)?;
+            if file.executable {
+                std::fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether an engine reads this file as configuration.
+pub fn is_configuration(path: &str) -> bool {
+    let hidden = path.rsplit('/').next().is_some_and(|name| name.starts_with(['.', '#']));
+    !hidden && [".tf", ".tofu"].iter().any(|ending| path.trim_end_matches(".json").ends_with(ending))
+}
+
+fn declarations(path: &str, content: &[u8]) -> Result<Vec<(Option<usize>, Declaration)>> {
+    if !is_configuration(path) {
+        return Ok(Vec::new());
+    }
+    let text = std::str::from_utf8(content)?.trim_start_matches('\u{feff}');
+    if path.ends_with(".json") { json_declarations(text) } else { hcl_declarations(text) }
+}
+
+fn hcl_declarations(text: &str) -> Result<Vec<(Option<usize>, Declaration)>> {
+    let body = hcl::edit::parser::parse_body(text)?;
+    let line = |block: &hcl::edit::structure::Block| block.span().map(|span| text[..span.start].split('\n').count());
+    let settings = body.get_blocks("terraform").flat_map(|block| block.body.blocks());
+    let backends = settings
+        .filter(|block| block.has_ident("backend") || block.has_ident("cloud"))
+        .map(|block| (line(block), Declaration::Backend));
+    let variables = body.get_blocks("variable").filter_map(|block| {
+        let sensitive = block.body.get_attribute("sensitive").and_then(|attribute| attribute.value.as_bool());
+        let name = block.labels.first()?.as_str().to_owned();
+        Some((line(block), Declaration::Variable { name, sensitive: sensitive == Some(true) }))
+    });
+    Ok(backends.chain(variables).collect())
+}
+
+fn json_declarations(text: &str) -> Result<Vec<(Option<usize>, Declaration)>> {
+    /// Each level of a JSON module may be an object or a list of them.
+    fn entries(value: &Value) -> Vec<(&String, &Value)> {
+        match value {
+            Value::Array(objects) => objects.iter().flat_map(entries).collect(),
+            other => other.as_object().into_iter().flatten().collect(),
+        }
+    }
+    let document: Value = serde_json::from_str(text)?;
+    let mut found = Vec::new();
+    for (block, content) in entries(&document) {
+        for (name, body) in entries(content) {
+            match (block.as_str(), name.as_str()) {
+                ("terraform", "backend" | "cloud") => found.push((None, Declaration::Backend)),
+                ("variable", _) => {
+                    let sensitive = entries(body).iter().any(|(key, value)| *key == "sensitive" && **value == true);
+                    found.push((None, Declaration::Variable { name: name.clone(), sensitive }));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn module(name: &str, text: &str) -> Result<ModuleSource> {
+        let file = SourceFile { content: text.into(), executable: false };
+        ModuleSource::new("node", [(format!("node/{name}"), file)].into(), "own")
+    }
+
+    #[test]
+    fn a_backend_is_refused_with_its_place() {
+        let error = module("main.tf", "# backend\nterraform {\n  backend \"s3\" {}\n}\n").unwrap_err();
+        assert!(error.to_string().starts_with("own/node/main.tf:3: a module must have no backend"), "{error}");
+        assert!(module("main.tf.json", r#"{"terraform": [{"cloud": {}}]}"#).is_err());
+        assert!(module("main.tofu", "terraform {\n  cloud {}\n}\n").is_err());
+    }
+
+    #[test]
+    fn secrets_must_be_sensitive() {
+        assert!(module("main.tf", "variable \"secrets\" {}").is_err());
+        assert!(module("main.tf", "variable \"secrets\" {\r\n  sensitive = true\r\n}").unwrap().declares("secrets"));
+        assert!(module("a.tf.json", r#"{"variable": {"secrets": {"sensitive": true}}}"#).unwrap().declares("secrets"));
+    }
+}
