@@ -38,6 +38,11 @@ impl Folders {
         self.work.join("logs")
     }
 
+    /// Has a folder for each of a cluster's applies that is running, or whose state is not saved yet.
+    pub fn applies(&self, cluster_uuid: &str) -> PathBuf {
+        self.work.join("applies").join(cluster_uuid)
+    }
+
     /// Plans, and the copies of states and variables that they are made from.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.work.join("scratch")

@@ -3,9 +3,11 @@
 pub mod config;
 pub mod engine;
 pub mod error;
-#[allow(dead_code)]
 pub mod files;
 pub mod kubernetes;
 pub mod pod;
+pub mod operation;
 pub mod runner;
+pub mod schedule;
+pub mod shutdown;
 pub mod store;

@@ -190,7 +190,7 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, SourceFile>> {
         }
         let content = std::fs::read(entry.path()).with_context(|| format!("can't read {}", entry.path().display()))?;
         let path = entry.path().strip_prefix(folder)?.to_string_lossy().into_owned();
-        files.insert(path, SourceFile { content, executable: meta.permissions().mode() & 0o100 != 0 });
+        files.insert(path, SourceFile { content, executable: std::fs::metadata(entry.path())?.permissions().mode() & 0o100 != 0 });
     }
     Ok(files)
 }

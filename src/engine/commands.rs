@@ -85,14 +85,15 @@ impl Driver {
         folder: &Path,
         stop: &CancellationToken,
         on_event: impl FnMut(&Event),
-    ) -> Result<Applied> {
+    ) -> Result<Transcript> {
         let saved = plan.saved.as_ref().context("this plan was not made on this computer")?;
         let module = self.module(&job.module, stop).await?;
         let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
         command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
         command.arg(saved.folder.path().join(PLAN_FILE));
         let transcript = process::run(command, folder, Stakes::State, stop, on_event).await?;
-        Ok(Applied { rescued: rescue(&module.dir, &saved.state), transcript })
+        rescue(&module.dir, &saved.state, &folder.join(STATE_FILE))?;
+        Ok(transcript)
     }
 
     /// Runs a command that only edits the state, such as `import`, and returns the new state.
@@ -116,6 +117,12 @@ impl Driver {
         process::run_attached(command, stop).await
     }
 
+    /// The job's state as this engine can use it, or the start of a new one.
+    pub async fn starting_state(&self, job: &Job, stop: &CancellationToken) -> Result<State> {
+        let module = self.module(&job.module, stop).await?;
+        Ok(self.mend(job, &module)?.or(job.state.clone()).unwrap_or_else(State::blank))
+    }
+
     pub fn failure(&self, job: &Job, transcript: &Transcript) -> Coded {
         transcript.failure(&self.folders().logs(), &job.unit, &job.redactor())
     }
@@ -124,8 +131,7 @@ impl Driver {
     /// so that any command finds them, also one that has no flag for them.
     async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, TempDir)> {
         let module = self.module(&job.module, stop).await?;
-        let state = self.mend(job, &module)?.or(job.state.clone()).unwrap_or_else(State::blank);
-        files::write(&folder.join(STATE_FILE), state.bytes())?;
+        files::write(&folder.join(STATE_FILE), self.starting_state(job, stop).await?.bytes())?;
         let view = files::temporary_folder(module.dir.parent().context("a module has a parent")?, ".view-")?;
         symlink(folder.join(STATE_FILE), view.path().join(STATE_FILE))?;
         files::write(&view.path().join(VARIABLES_FILE), &serde_json::to_vec(&job.declared_variables())?)?;
@@ -142,20 +148,19 @@ impl Driver {
     }
 }
 
-pub struct Applied {
-    pub transcript: Transcript,
-    /// The final state, if the engine could not write it to its place.
-    pub rescued: Option<State>,
-}
-
 async fn turn<'a>(limit: &'a Semaphore, stop: &CancellationToken) -> Result<Turn<'a>> {
     Ok(stop.run_until_cancelled(limit.acquire()).await.ok_or_else(Coded::interrupted)??)
 }
 
-/// All of a module's units share the name of this file, so only its lineage tells whose it is.
-fn rescue(dir: &Path, before: &State) -> Option<State> {
+/// Puts in its place a final state that the engine could write only to its working directory. All of a module's
+/// units share that file's name, so only its lineage tells whose it is.
+fn rescue(dir: &Path, before: &State, place: &Path) -> Result<()> {
     let file = dir.join("errored.tfstate");
-    let state = State::parse(std::fs::read(&file).ok()?).ok().filter(|state| state.lineage() == before.lineage())?;
-    let _ = std::fs::remove_file(file);
-    Some(state)
+    let state = std::fs::read(&file).ok().and_then(|bytes| State::parse(bytes).ok());
+    if let Some(state) = state.filter(|state| state.lineage() == before.lineage()) {
+        files::write_atomically(place, state.bytes())
+            .with_context(|| format!("the newest state is in {}: keep it with `hullctl state push`", file.display()))?;
+        std::fs::remove_file(file)?;
+    }
+    Ok(())
 }

@@ -71,6 +71,14 @@ impl Driver {
         &self.engine
     }
 
+    pub fn cluster_uuid(&self) -> &str {
+        &self.cluster_uuid
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.options.limits
+    }
+
     pub fn folders(&self) -> &Folders {
         &self.options.folders
     }

@@ -75,14 +75,26 @@ impl Event {
         Some((&hook.resource.as_ref()?.addr, progress))
     }
 
-    /// Whether a resource began or ended a change.
-    pub fn is_progress(&self) -> bool {
-        matches!(self.kind.as_str(), "apply_start" | "apply_complete")
+    /// What has just begun, in words. The engine's own message has ids, which can be secrets.
+    pub fn progress(&self) -> Option<String> {
+        let hook = self.hook.as_ref().filter(|_| self.kind == "apply_start")?;
+        let verb = match hook.action.as_deref()? {
+            "create" => "creating",
+            "update" => "updating",
+            "delete" => "deleting",
+            _ => return None,
+        };
+        Some(format!("{verb} {}", hook.resource.as_ref()?.addr))
     }
 
     /// The line that ends every plan that succeeded.
-    pub(super) fn is_summary(&self) -> bool {
+    pub fn is_summary(&self) -> bool {
         self.kind == "change_summary"
+    }
+
+    /// Somebody else has signalled the engine too, and it leaves without its last write.
+    pub fn is_forced_exit(&self) -> bool {
+        self.message.contains("Two interrupts received")
     }
 
     pub fn error(&self) -> Option<&Diagnostic> {
@@ -98,7 +110,8 @@ impl Event {
 impl Diagnostic {
     /// Whether the plugin never told the engine what became of its request.
     pub fn leaves_doubt(&self) -> bool {
-        const SIGNS: [&str; 6] = [
+        const SIGNS: [&str; 7] = [
+            "Failed to save state",
             "Plugin did not respond",
             "Plugin error",
             "Request cancelled",

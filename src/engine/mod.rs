@@ -18,7 +18,7 @@ mod source;
 mod state;
 
 pub use binary::{Engine, Kind, NotInstalled};
-pub use commands::{Applied, STATE_FILE, Turn};
+pub use commands::{STATE_FILE, Turn};
 pub use driver::{Driver, DriverOptions};
 pub use events::{Creation, Diagnostic, Event};
 pub use job::{Job, Plan, Variables};

@@ -34,6 +34,8 @@ pub struct Change {
     pub drifted: bool,
     /// What is deleted is the remnant of a failed creation or replacement.
     pub remnant: bool,
+    /// A replacement in which the old object lives on until the new one is there.
+    pub creates_first: bool,
     /// A digest of which object is deleted.
     pub identity: String,
     /// A digest of the planned values that are known and not sensitive.
@@ -112,6 +114,7 @@ impl Change {
             attributes: attributes.into_iter().map(|name| Attribute { name, values: None }).collect(),
             drifted: false,
             remnant: false,
+            creates_first: false,
             identity: String::new(),
             values: String::new(),
         }
@@ -179,6 +182,7 @@ impl ResourceChange {
             attributes: names.into_iter().map(|name| change.attribute(name, redactor)).collect(),
             drifted: drift.is_some_and(|drift| drift.change.is_undone_by(change)),
             remnant: self.deposed.is_some() || self.action_reason.as_deref() == Some("replace_because_tainted"),
+            creates_first: change.actions == ["create", "delete"],
             identity: digest(identity.to_string()),
             values: digest(after.to_string()),
         })

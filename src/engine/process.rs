@@ -83,6 +83,11 @@ pub(super) async fn run_attached(mut command: Command, stop: &CancellationToken)
     if on_terminal { Ok(child.wait().await?) } else { supervise(&mut child, Stakes::State, stop).await }
 }
 
+/// Leaves in `folder` the output of an engine that has done nothing yet, for [`complete_events`] to find.
+pub fn prepare(folder: &Path) -> Result<()> {
+    files::write(&folder.join(STDOUT), b"")
+}
+
 /// Whether the engine that writes to `folder` is still running, whoever started it.
 pub fn is_running(folder: &Path) -> bool {
     File::open(folder.join(STDOUT)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))

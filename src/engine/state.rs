@@ -176,6 +176,11 @@ impl State {
         &self.0.instances
     }
 
+    /// Whether it has this very object, at this address.
+    pub fn tracks(&self, instance: &Instance) -> bool {
+        self.instances().iter().any(|own| (&own.address, &own.id) == (&instance.address, &instance.id))
+    }
+
     /// Whether it tracks no managed object.
     pub fn is_empty(&self) -> bool {
         self.instances().is_empty()

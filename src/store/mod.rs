@@ -1,7 +1,23 @@
 //! Where states, the cluster's record and the lock live.
 
 pub mod backend;
+mod history;
+mod journal;
+mod ledger;
+mod locking;
+mod migrate;
+mod mirror;
+mod objects;
+mod record;
+mod retry;
 
 pub use backend::{
     Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock,
 };
+pub use journal::is_in_a_cloud;
+pub use ledger::Ledger;
+pub use record::{
+    Approval, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction, NodeRecord, Owed,
+    PastVersion, StoredUnit, UnitRecord,
+};
+pub use retry::persistently;

@@ -1,0 +1,254 @@
+//! The runner that applies: approval, hooks, the apply with its retries, and the unit's record.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use backon::BackoffBuilder;
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use super::check_runner::RETRIES;
+use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
+use crate::engine::{Action, State};
+use crate::files::digest;
+use crate::schedule::{Class, Outcome, Policy};
+use crate::shutdown::ShutdownHook;
+use crate::store::{Inputs, NodeAction, Owed, UnitRecord};
+
+/// Takes one unit through plan, hooks, apply and save.
+pub struct Runner {
+    planner: Arc<CheckRunner>,
+    policy: Policy,
+    approvals: Arc<Approvals>,
+    savers: Vec<Arc<dyn StateSaver>>,
+    /// The last plan that it made. Locked while it works, which is what its shutdown hook waits for.
+    latest: Mutex<Option<UnitPlan>>,
+}
+
+impl Deref for Runner {
+    type Target = Arc<CheckRunner>;
+
+    fn deref(&self) -> &Arc<CheckRunner> {
+        &self.planner
+    }
+}
+
+impl Runner {
+    pub(super) fn new(planner: Arc<CheckRunner>, policy: Policy, approvals: Arc<Approvals>, savers: Vec<Arc<dyn StateSaver>>) -> Self {
+        Self { planner, policy, approvals, savers, latest: Mutex::default() }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Plans, and applies what its policy or the operator approves.
+    pub async fn run(self: &Arc<Self>) -> Result<Outcome> {
+        self.apply(None, None).await
+    }
+
+    /// Applies `plan`, or a new one if its inputs have changed, as far as that is approved. `allowed` replaces the
+    /// runner's own policy. Dropping the future doesn't abandon the apply: use the shutdown for that.
+    pub async fn apply(self: &Arc<Self>, plan: Option<UnitPlan>, allowed: Option<Policy>) -> Result<Outcome> {
+        let runner = self.clone();
+        tokio::spawn(async move {
+            let mut latest = runner.latest.lock().await;
+            let policy = allowed.as_ref().unwrap_or(&runner.policy);
+            runner.work(plan, policy, &mut latest).await
+        })
+        .await?
+    }
+
+    /// The plan that the last [`apply`](Self::apply) went by.
+    pub async fn latest_plan(&self) -> Option<UnitPlan> {
+        self.latest.lock().await.clone()
+    }
+
+    async fn work(&self, given: Option<UnitPlan>, policy: &Policy, latest: &mut Option<UnitPlan>) -> Result<Outcome> {
+        if self.control.stop.is_cancelled() {
+            return Ok(Outcome::NotStarted);
+        }
+        // It was given its place among the other nodes as harmless, so it must not turn out to be more.
+        let must_be_harmless = given.as_ref().is_some_and(|given| given.proposal.class() <= Some(Class::Harmless));
+        let planned = &*latest.insert(self.renew(given).await?);
+        let disturbs = self.action(planned).is_some_and(|action| action != NodeAction::Delete) && self.stored().is_complete();
+        if must_be_harmless && disturbs || !self.is_approved(planned, policy).await? {
+            return Ok(Outcome::Skipped);
+        }
+        match self.action(planned).filter(|_| !self.spec.hooks.is_empty() && !planned.plan.changes.is_empty()) {
+            Some(action) => self.apply_within_hooks(planned, action, policy).await?,
+            None => self.apply_and_record(planned, policy).await?,
+        }
+        let owed = self.pay_what_is_owed().await?;
+        if !planned.template_drift.is_empty() {
+            self.spec.hooks.mend(&self.hook_node(self.stored().outputs(false))).await?;
+        }
+        if planned.job.destroy {
+            self.context.ledger.remove_unit(self.name()).await?;
+        }
+        let changed = planned.proposal.class().is_some() || planned.job.destroy || owed;
+        Ok(if changed { Outcome::Applied } else { Outcome::Unchanged })
+    }
+
+    async fn is_approved(&self, planned: &UnitPlan, policy: &Policy) -> Result<bool> {
+        let summary = Summary { entries: vec![self.summary_entry(&planned.proposal)], ..Summary::default() };
+        let cases = [(&planned.proposal, policy.clone())];
+        Ok(self.approvals.settle(self.spec.phase, &cases, Some(summary), &self.control.stop).await?[0].is_none())
+    }
+
+    /// What the plan does to the machine; `None` if that runs on undisturbed.
+    fn action(&self, planned: &UnitPlan) -> Option<NodeAction> {
+        let stored = self.stored();
+        let remakes = self.does_to_machine(Action::Create, planned);
+        Some(match stored.owed().map(|owed| owed.action) {
+            _ if planned.job.destroy => NodeAction::Delete,
+            _ if !stored.is_complete() && !stored.is_left_over() => NodeAction::Create,
+            _ if planned.proposal.class() <= Some(Class::Harmless) => return None,
+            _ if self.machine_has_vanished(planned) => NodeAction::Create,
+            _ if self.does_to_machine(Action::Replace, planned) => NodeAction::Replace,
+            Some(unfinished @ (NodeAction::Replace | NodeAction::Create)) => unfinished,
+            _ if remakes && !self.spec.machine.is_empty() => NodeAction::Create,
+            _ if remakes && !planned.plan.changes.vanished.is_empty() => NodeAction::Create,
+            _ => NodeAction::Update,
+        })
+    }
+
+    async fn apply_within_hooks(&self, planned: &UnitPlan, action: NodeAction, policy: &Policy) -> Result<()> {
+        let (hooks, stored) = (&self.spec.hooks, self.stored());
+        let node = self.hook_node(stored.outputs(false));
+        let earlier = stored.owed().cloned();
+        // An unfinished earlier change stays part of this one.
+        let resources = earlier.as_ref().map_or_else(|| self.resources(), |earlier| earlier.resources.clone());
+        let owed = Owed { action, resources, outputs: node.outputs.clone() };
+        self.edit_record(planned, |record| record.owed = Some(owed.clone())).await?;
+        if let Err(error) = hooks.before(&node, action, &self.control).await {
+            self.edit_record(planned, |record| record.owed = earlier).await?;
+            return Err(error);
+        }
+        let applied = async {
+            self.edit_record(planned, |record| record.never_ready = true).await?;
+            self.apply_and_record(planned, policy).await
+        };
+        let result = applied.await;
+        if result.is_err() {
+            hooks.abandon(&node, action).await;
+            if self.resources() == owed.resources && self.stored().journal.is_none() {
+                // The error of the apply matters more, and a debt that stays is paid by the next run.
+                let _ = self.edit_record(planned, |record| (record.owed, record.never_ready) = (earlier, node.never_ready)).await;
+            }
+        }
+        result
+    }
+
+    /// Finishes the hooks of this run's change, or of one that an earlier run began. Says whether there were any.
+    async fn pay_what_is_owed(&self) -> Result<bool> {
+        let (hooks, stored) = (&self.spec.hooks, self.stored());
+        let Some((record, owed)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else { return Ok(false) };
+        let took_place = match owed.action {
+            NodeAction::Update => record.never_ready,
+            NodeAction::Delete => !stored.holds_resources(),
+            NodeAction::Create | NodeAction::Replace => self.resources() != owed.resources || record.attempt.is_none() && record.never_ready,
+        };
+        let node = self.hook_node(if stored.holds_resources() { stored.outputs(false) } else { owed.outputs.clone() });
+        if took_place {
+            hooks.finish(&node, owed.action, &self.control).await?;
+        } else {
+            hooks.after(&node, owed.action, false).await?;
+        }
+        self.context.ledger.save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() }).await?;
+        Ok(true)
+    }
+
+    async fn apply_and_record(&self, planned: &UnitPlan, policy: &Policy) -> Result<()> {
+        let ledger = &self.context.ledger;
+        let applies = !planned.plan.changes.is_empty();
+        // All that it tracked has vanished, or its plugins have new addresses.
+        let rewritten = match (&planned.job.state, &planned.plan.mended) {
+            (Some(state), _) if planned.job.destroy && !applies && !state.is_empty() => Some(State::blank().succeeding(state)?),
+            (_, Some(mended)) => Some(mended.clone()),
+            (given, _) => given.clone().filter(|_| self.stored().state.is_none()),
+        };
+        if (applies || rewritten.is_some())
+            && let Some(version) = ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?
+        {
+            tracing::info!("{}: the state before this change is version {version} in {}.", self.name(), ledger.store().url());
+        }
+        let inputs = self.inputs(planned).await?;
+        if applies {
+            self.edit_record(planned, |record| match record.complete {
+                true => record.attempt = Some(inputs.clone()),
+                false => record.inputs = inputs.clone(),
+            })
+            .await?;
+        }
+        if let Some(state) = rewritten {
+            ledger.save_state(self.name(), &state).await?;
+        }
+        if applies {
+            self.apply_with_retries(planned, policy).await?;
+        }
+        self.edit_record(planned, |record| {
+            record.changed_at = if applies { Timestamp::now() } else { record.changed_at };
+            (record.node, record.inputs, record.attempt) = (self.spec.node.clone(), inputs, None);
+            record.complete |= !planned.job.destroy;
+            record.recovered.clear();
+        })
+        .await
+    }
+
+    /// After a failed apply the saved plan is stale, so a retry plans again.
+    async fn apply_with_retries(&self, first: &UnitPlan, policy: &Policy) -> Result<()> {
+        let (mut planned, mut pauses) = (first.clone(), RETRIES.build());
+        while !planned.plan.changes.is_empty() {
+            self.control.progress("applying");
+            let applied = self.context.executor.apply(&planned.job, &planned.plan, &self.savers, &self.control).await;
+            let Err(error) = applied else { break };
+            if self.stored().journal.is_some() {
+                return Err(error);
+            }
+            let error = self.pause_to_retry(error, &mut pauses).await?;
+            planned = self.plan().await?;
+            let disturbs_more = first.proposal.class() <= Some(Class::Harmless) && planned.proposal.class() > Some(Class::Harmless);
+            if disturbs_more || !self.is_approved(&planned, policy).await? {
+                return Err(error.context("another try would go beyond what was approved"));
+            }
+        }
+        Ok(self.stored().check_usable(self.name())?)
+    }
+
+    async fn inputs(&self, UnitPlan { job, plan, .. }: &UnitPlan) -> Result<Inputs> {
+        let module = job.module.id_with(Some(&plan.pins));
+        self.context.ledger.save_module(&module, || job.module.pinned(&plan.pins)).await?;
+        Ok(Inputs { module, variables: job.declared_variables() })
+    }
+
+    async fn edit_record(&self, planned: &UnitPlan, edit: impl FnOnce(&mut UnitRecord)) -> Result<()> {
+        let stored = self.stored();
+        let mut record = match stored.record.clone() {
+            Some(record) => record,
+            None => UnitRecord::new(self.spec.node.clone(), self.inputs(planned).await?, stored.is_left_over()),
+        };
+        edit(&mut record);
+        if !record.complete {
+            record.node = self.spec.node.clone();
+        }
+        self.context.ledger.save_record(self.name(), &record).await
+    }
+
+    /// Changes when any of the unit's objects is made, replaced or deleted.
+    fn resources(&self) -> String {
+        let stored = self.stored();
+        let ids: Vec<_> = stored.state.iter().flat_map(State::instances).map(|one| &one.id).collect();
+        digest(serde_json::json!(ids).to_string())
+    }
+}
+
+#[async_trait]
+impl ShutdownHook for Runner {
+    async fn shut_down(&self) {
+        self.control.stop.cancel();
+        drop(self.latest.lock().await);
+    }
+}

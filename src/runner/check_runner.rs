@@ -1,0 +1,212 @@
+//! The half of a runner that plans. It has no way to apply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Error, Result};
+use async_trait::async_trait;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use serde_json::{Map, Value};
+
+use super::builder::Spec;
+use super::hook::HookNode;
+use super::{Context, Control, Intent, SummaryEntry};
+use crate::config::{MASTERS, Step};
+use crate::engine::{Action, Change, Job, ModuleSource, Plan, State};
+use crate::error::{Code, Coded};
+use crate::schedule::{Class, Proposal, Standing};
+use crate::shutdown::ShutdownHook;
+use crate::store::{StoredUnit, is_in_a_cloud};
+
+/// The resource type under which a Node that differs from its template is reported.
+const KUBERNETES_NODE: &str = "kubernetes_node";
+
+/// Transient errors get two more tries.
+pub(super) const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_secs(2)).with_factor(3.0).with_max_times(2).with_jitter();
+
+pub struct CheckRunner {
+    pub(super) context: Arc<Context>,
+    pub(super) spec: Spec,
+    pub(super) control: Control,
+    module: Arc<ModuleSource>,
+    /// To tell what `replace` has already replaced.
+    first_state: Option<State>,
+}
+
+/// A unit's plan, with what it was made from. A [`Runner`](super::Runner) can apply it.
+#[derive(Clone)]
+pub struct UnitPlan {
+    pub job: Job,
+    pub plan: Plan,
+    pub proposal: Proposal,
+    /// What differs between the Kubernetes Node and its template.
+    pub(super) template_drift: Vec<String>,
+}
+
+impl CheckRunner {
+    pub(super) fn new(context: Arc<Context>, spec: Spec, module: Arc<ModuleSource>, control: Control) -> Self {
+        Self { first_state: context.ledger.unit(&spec.name).state.clone(), context, spec, control, module }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// Plans on a private copy of the state.
+    pub async fn plan(&self) -> Result<UnitPlan> {
+        let job = self.job()?;
+        let mut pauses = RETRIES.build();
+        let plan = loop {
+            match self.context.executor.plan(&job, &self.control).await {
+                Ok(plan) => break plan,
+                Err(error) => self.pause_to_retry(error, &mut pauses).await.map(drop)?,
+            }
+        };
+        let mut planned = UnitPlan { proposal: self.propose(&plan, &job), job, plan, template_drift: Vec::new() };
+        let stored = self.stored();
+        // Any other change ends with the template applied.
+        if stored.is_complete() && stored.owed().is_none() && !planned.job.destroy && planned.proposal.class() <= Some(Class::Harmless) {
+            planned.add_template_drift(self.spec.hooks.drift(&self.hook_node(stored.outputs(false))).await?, self.name());
+        }
+        Ok(planned)
+    }
+
+    /// `earlier` if nothing that it was made from has changed, or else a new plan.
+    pub async fn renew(&self, earlier: Option<UnitPlan>) -> Result<UnitPlan> {
+        match earlier {
+            Some(earlier) if earlier.job.same_inputs(&self.job()?) => Ok(earlier),
+            _ => self.plan().await,
+        }
+    }
+
+    /// Why the node is not ready, if it isn't.
+    pub async fn survey(&self) -> Result<Option<String>> {
+        self.spec.hooks.survey(&self.hook_node(self.stored().outputs(false))).await
+    }
+
+    pub fn summary_entry(&self, proposal: &Proposal) -> SummaryEntry {
+        let intent = match self.stored() {
+            _ if self.spec.phase.preset().deletes => Intent::Delete,
+            stored if stored.is_complete() || stored.is_left_over() => Intent::Change,
+            _ => Intent::Create,
+        };
+        SummaryEntry { proposal: proposal.clone(), node: self.spec.node.clone(), intent }
+    }
+
+    pub(super) fn stored(&self) -> Arc<StoredUnit> {
+        self.context.ledger.unit(self.name())
+    }
+
+    pub(super) fn hook_node(&self, outputs: Map<String, Value>) -> HookNode {
+        let (group, index, zone) = self.spec.node.clone().map(|node| (node.group, node.index, node.zone)).unwrap_or_default();
+        HookNode {
+            name: self.name().to_owned(),
+            role: role(&group).to_owned(),
+            never_ready: self.stored().record.as_ref().is_none_or(|record| record.never_ready || !record.complete),
+            template: self.spec.template.clone(),
+            group,
+            index,
+            zone,
+            outputs,
+        }
+    }
+
+    /// Waits before another try and gives the error back; or fails with it, if it is not transient or no try is left.
+    pub(super) async fn pause_to_retry(&self, error: Error, pauses: &mut ExponentialBackoff) -> Result<Error> {
+        let Some(pause) = pauses.next().filter(|_| Code::of(&error).is_transient()) else { return Err(error) };
+        let cause = error.to_string();
+        tracing::warn!("{}: trying again in {} s after: {}", self.name(), pause.as_secs(), cause.lines().next().unwrap_or_default());
+        self.control.stop.run_until_cancelled(tokio::time::sleep(pause)).await.ok_or_else(Coded::interrupted)?;
+        Ok(error)
+    }
+
+    /// Whether the cloud no longer has the node's machine. Where the provider doesn't say which resources those are,
+    /// it takes all of the unit's to vanish.
+    pub fn machine_has_vanished(&self, planned: &UnitPlan) -> bool {
+        let vanished = &planned.plan.changes.vanished;
+        match &self.spec.machine[..] {
+            [] => !vanished.is_empty() && planned.job.state.iter().flat_map(State::instances).all(|one| vanished.contains(&one.address)),
+            machine => vanished.iter().any(|address| is_among(address, machine)),
+        }
+    }
+
+    /// Whether the plan does `action` to the machine, or to anything if the provider doesn't say what that is.
+    pub(super) fn does_to_machine(&self, action: Action, planned: &UnitPlan) -> bool {
+        let is_machine = |address| self.spec.machine.is_empty() || is_among(address, &self.spec.machine);
+        planned.plan.changes.resources.iter().any(|change| change.action == action && is_machine(&change.address))
+    }
+
+    fn job(&self) -> Result<Job> {
+        let stored = self.stored();
+        stored.check_usable(self.name())?;
+        let state = stored.state.clone().or(self.spec.initial_state.clone());
+        let is_untouched = |address: &&String| {
+            let mut first = self.first_state.iter().flat_map(State::instances).filter(|one| one.address == **address);
+            first.all(|one| state.as_ref().is_some_and(|state| state.tracks(one)))
+        };
+        Ok(Job {
+            unit: self.name().to_owned(),
+            module: self.module.clone(),
+            variables: (self.spec.variables)().with_context(|| format!("can't work out the variables of {}", self.name()))?,
+            destroy: self.spec.phase.preset().deletes,
+            replace: self.spec.replace.iter().filter(is_untouched).cloned().collect(),
+            state,
+        })
+    }
+
+    fn propose(&self, plan: &Plan, job: &Job) -> Proposal {
+        let stored = self.stored();
+        let zone = |node: Option<&crate::store::NodeRecord>| node.map(|node| node.zone.clone());
+        let standing = Standing {
+            is_node: self.spec.step != Step::BaseInfrastructure,
+            // A state that no record accounts for may be that of a machine in service.
+            complete: stored.is_complete() || stored.record.is_none() && job.state.as_ref().is_some_and(|state| !state.is_empty()),
+            moves: stored.is_complete() && zone(stored.node()) != zone(self.spec.node.as_ref()),
+            recovered: stored.record.as_ref().map(|record| record.recovered.clone()).unwrap_or_default(),
+            harmless: self.spec.harmless.clone(),
+        };
+        let resources = plan.changes.resources.iter().map(|change| (change.clone(), standing.classify(change)));
+        let mut changes: Vec<_> = resources.collect();
+        if changes.is_empty() {
+            let action = if job.destroy { Action::Delete } else { Action::Update };
+            let output = |name| (Change::plain(format!("output.{name}"), action, Vec::new()), Class::Harmless);
+            changes.extend(plan.changes.outputs.iter().map(output));
+        }
+        Proposal { unit: self.name().to_owned(), changes, unplanned: false, left_over: stored.is_left_over() }
+    }
+}
+
+/// Whether `address` is one of `resources`, or an instance of one.
+pub fn is_among(address: &str, resources: &[String]) -> bool {
+    resources.iter().filter_map(|resource| address.strip_prefix(resource)).any(|rest| rest.is_empty() || rest.starts_with('['))
+}
+
+/// `master` or `static`.
+pub fn role(group: &str) -> &'static str {
+    if group == MASTERS { "master" } else { "static" }
+}
+
+impl UnitPlan {
+    /// Whether the state has cloud resources, and the cloud has none of them.
+    pub fn has_all_vanished(&self) -> bool {
+        let instances = self.job.state.iter().flat_map(State::instances);
+        let mut in_cloud = instances.filter(|one| is_in_a_cloud(&one.resource_type)).peekable();
+        in_cloud.peek().is_some() && in_cloud.all(|one| self.plan.changes.vanished.contains(&one.address))
+    }
+
+    fn add_template_drift(&mut self, drift: Vec<String>, node: &str) {
+        if !drift.is_empty() {
+            let change = Change::plain(format!("{KUBERNETES_NODE}.{node}"), Action::Update, drift.clone());
+            self.proposal.changes.push((change, Class::Harmless));
+        }
+        self.template_drift = drift;
+    }
+}
+
+#[async_trait]
+impl ShutdownHook for CheckRunner {
+    async fn shut_down(&self) {
+        self.control.stop.cancel();
+    }
+}

@@ -1,0 +1,228 @@
+//! Runs the engine on this computer. Each apply has a folder that outlives a killed hullctl, until the store has
+//! all that is in it.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Control, Executor, StateFile, StateSaver};
+use crate::engine::process::{self, Transcript};
+use crate::engine::{Driver, Event, Job, Kind, Plan, STATE_FILE, State};
+use crate::error::{Code, Coded, fail};
+use crate::files;
+use crate::store::{Journal, Ledger};
+
+/// The id of the store's journal for this apply.
+const JOURNAL_ID: &str = "journal-id";
+/// The state that the apply began with.
+const FIRST_STATE: &str = "first.tfstate";
+
+pub struct LocalExecutor {
+    driver: Driver,
+    ledger: Arc<Ledger>,
+    applies: PathBuf,
+}
+
+impl LocalExecutor {
+    pub fn new(driver: Driver, ledger: Arc<Ledger>) -> Self {
+        Self { applies: driver.folders().applies(driver.cluster_uuid()), driver, ledger }
+    }
+
+    /// Runs the operator's own engine command, and saves what it does to the state.
+    pub async fn exec(&self, job: &Job, args: &[String], stop: &CancellationToken) -> Result<ExitStatus> {
+        let first = self.driver.starting_state(job, stop).await?;
+        let earlier = self.ledger.unit(&job.unit).journal.clone().unwrap_or_default();
+        let journal = Journal { creating: earlier.creating, ..Journal::of(&[], None) };
+        let folder = self.begin(&job.unit, &first, &journal).await?;
+        let job = Job { state: Some(first.clone()), ..job.clone() };
+        let engine = self.driver.exec(&job, args, &folder, stop);
+        let (status, saved) = self.saving(&job.unit, &first, &[], engine).await;
+        self.end(&job.unit, saved, journal).await?;
+        status
+    }
+
+    async fn apply_now(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control, stop: CancellationToken) -> Result<()> {
+        let first = plan.starting_state().context("this plan was not made on this computer")?;
+        let journal = Journal::of(&plan.changes.resources, job.state.as_ref());
+        let folder = self.begin(&job.unit, first, &journal).await?;
+        let (journal, mut news) = watch::channel(journal);
+        let redactor = job.redactor();
+        let on_event = |event: &Event| {
+            journal.send_if_modified(|journal| journal.note(event, &redactor));
+            if let Some(progress) = event.progress() {
+                control.progress(progress);
+            }
+        };
+        let ended = CancellationToken::new();
+        let engine = async {
+            let _ends = ended.drop_guard_ref();
+            self.driver.apply(job, plan, &folder, &stop, on_event).await
+        };
+        let keep_journal = async {
+            while let Some(Ok(())) = ended.run_until_cancelled(news.changed()).await {
+                let newest = news.borrow_and_update().clone();
+                // A store that stays down is reported by the state's save.
+                let _ = self.ledger.save_journal(&job.unit, &newest).await;
+            }
+        };
+        let ((transcript, saved), ()) = tokio::join!(self.saving(&job.unit, first, savers, engine), keep_journal);
+
+        let mut journal = journal.borrow().clone();
+        match &transcript {
+            Ok(Transcript { events, status, .. }) => journal.drop_uncreated(events, matches!(status.code(), Some(0 | 1))),
+            Err(_) => process::complete_events(&folder).into_iter().for_each(|events| journal.drop_uncreated(&events, false)),
+        }
+        self.end(&job.unit, saved, journal).await?;
+        match transcript? {
+            transcript if transcript.status.success() => Ok(()),
+            transcript => Err(self.driver.failure(job, &transcript).into()),
+        }
+    }
+
+    /// Nothing is created before the store knows that it may be.
+    async fn begin(&self, unit: &str, first: &State, journal: &Journal) -> Result<PathBuf> {
+        let folder = self.applies.join(unit);
+        anyhow::ensure!(!folder.exists(), "{} holds a state that is not saved yet", folder.display());
+        let prepare = async {
+            files::create_folder(&folder)?;
+            files::write(&folder.join(JOURNAL_ID), journal.id.as_bytes())?;
+            files::write(&folder.join(FIRST_STATE), first.bytes())?;
+            files::write(&folder.join(STATE_FILE), first.bytes())?;
+            process::prepare(&folder)
+        };
+        prepare.await.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))?;
+        self.ledger.save_journal(unit, journal).await?;
+        Ok(folder)
+    }
+
+    async fn saving<T>(&self, unit: &str, first: &State, extra: &[Arc<dyn StateSaver>], engine: impl Future<Output = T>) -> (T, Result<()>) {
+        let savers = [&[self.ledger.clone() as Arc<dyn StateSaver>], extra].concat();
+        let path = self.applies.join(unit).join(STATE_FILE);
+        StateFile { path: &path, unit, known: Some(first), patience: self.ledger.patience() }.saved_during(&savers, engine).await
+    }
+
+    async fn end(&self, unit: &str, saved: Result<()>, journal: Journal) -> Result<()> {
+        let folder = self.applies.join(unit);
+        let last = read_state(&folder, STATE_FILE);
+        let in_store = last.is_none() || last == self.ledger.unit(unit).state;
+        match (saved, last) {
+            (Err(error), Some(last)) if !in_store => {
+                let code = Some(Code::of(&error)).filter(|code| *code != Code::Other).unwrap_or(Code::Store);
+                let aside = if code == Code::LockLost { self.ledger.set_aside(unit, &last).await.ok() } else { None };
+                let message = match aside {
+                    Some(version) => {
+                        std::fs::remove_dir_all(&folder)?;
+                        format!("{error:#}\nWhat it made is kept as the version {version}: see `hullctl state history {unit}`.")
+                    }
+                    None => format!(
+                        "{error:#}\nIt is kept in {}. The next run on this computer uploads it first.",
+                        folder.join(STATE_FILE).display()
+                    ),
+                };
+                Err(Coded::new(code, message).into())
+            }
+            (saved, _) => {
+                self.ledger.close_journal(unit, journal).await?;
+                std::fs::remove_dir_all(&folder)?;
+                saved
+            }
+        }
+    }
+
+    /// Takes over the folder of an apply whose hullctl died, or could not save.
+    async fn pick_up(&self, unit: &str, folder: &Path) -> Result<()> {
+        let (first, last) = (read_state(folder, FIRST_STATE), read_state(folder, STATE_FILE));
+        let changed = last.filter(|last| Some(last) != first.as_ref());
+        let id = std::fs::read_to_string(folder.join(JOURNAL_ID)).unwrap_or_default();
+        let stored = self.ledger.unit(unit);
+        let is_behind = |last: &State| stored.state.as_ref().is_some_and(|stored| stored.serial() > last.serial());
+        match stored.journal.clone().filter(|journal| journal.id == id && !changed.as_ref().is_some_and(is_behind)) {
+            Some(mut journal) => {
+                if let Some(last) = changed {
+                    tracing::info!("{unit}: saving the state that an earlier run left in {}.", folder.display());
+                    self.ledger.save_state(unit, &last).await?;
+                }
+                if let Some(events) = process::complete_events(folder) {
+                    let redactor = stored.redactor();
+                    events.iter().for_each(|event| _ = journal.note(event, &redactor));
+                    journal.drop_uncreated(&events, false);
+                }
+                self.ledger.close_journal(unit, journal).await?;
+            }
+            // Another run has dealt with the unit since. This state matters only if it alone knows of something.
+            None => {
+                let known = [first.as_ref(), stored.state.as_ref()];
+                let is_known = |one| known.iter().flatten().any(|state| state.tracks(one));
+                if let Some(last) = changed.as_ref().filter(|last| !last.instances().iter().all(is_known)) {
+                    self.ledger.set_aside(unit, last).await?;
+                }
+            }
+        }
+        Ok(std::fs::remove_dir_all(folder)?)
+    }
+}
+
+fn read_state(folder: &Path, name: &str) -> Option<State> {
+    State::parse(std::fs::read(folder.join(name)).ok()?).ok()
+}
+
+#[async_trait]
+impl Executor for LocalExecutor {
+    fn engine(&self) -> Kind {
+        self.driver.engine().kind
+    }
+
+    fn width(&self) -> usize {
+        self.driver.limits().applies
+    }
+
+    async fn plan(&self, job: &Job, control: &Control) -> Result<Plan> {
+        self.driver.module(&job.module, &control.stop).await?;
+        let _turn = self.driver.turn_to_plan(&control.stop).await?;
+        control.in_time(|stop| async move { self.driver.plan(job, &stop).await }).await
+    }
+
+    async fn apply(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control) -> Result<()> {
+        let _turn = self.driver.turn_to_apply(&control.stop).await?;
+        control.in_time(|stop| self.apply_now(job, plan, savers, control, stop)).await
+    }
+
+    async fn edit_state(&self, job: &Job, args: &[String], control: &Control) -> Result<State> {
+        let _turn = self.driver.turn_to_plan(&control.stop).await?;
+        control.in_time(|stop| async move { self.driver.edit_state(job, args, &stop).await }).await
+    }
+
+    async fn collect(&self, patience: Duration, stop: &CancellationToken) -> Result<()> {
+        let deadline = tokio::time::Instant::now() + patience;
+        let folders: Vec<_> = std::fs::read_dir(&self.applies).into_iter().flatten().flatten().collect();
+        for entry in folders {
+            let (unit, folder) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            while process::is_running(&folder) {
+                if tokio::time::Instant::now() >= deadline {
+                    fail!(
+                        Locked,
+                        "{unit} is locked: an engine of a run that was killed is still applying it on this computer. \
+                         Let it finish and run the command again, or wait for it with --lock-timeout."
+                    );
+                }
+                stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(100))).await.ok_or_else(Coded::interrupted)?;
+            }
+            self.pick_up(&unit, &folder).await.with_context(|| format!("can't save what is in {}", folder.display()))?;
+        }
+        Ok(())
+    }
+
+    async fn is_busy(&self, unit: &str) -> bool {
+        process::is_running(&self.applies.join(unit))
+    }
+
+    async fn close(&self) {
+        self.driver.close().await;
+    }
+}

@@ -1,0 +1,50 @@
+use crate::error::{Code, Coded};
+
+/// Why hullctl won't go on.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("there are changes, and no terminal to ask on. Nothing was changed. Pass --yes to approve them.")]
+    NobodyToAsk,
+    #[error(
+        "the destructive changes are not those of the approval ID {given}. Nothing was changed. Review them with \
+         `hullctl check`; their ID is now {current}."
+    )]
+    StaleApproval { given: String, current: String },
+    #[error(
+        "the zone {zone} still holds {node}, so it can't leave `zones`. Keep it there, limit each group's own `zones` \
+         to the others, converge to move the nodes, and then remove it."
+    )]
+    ZoneInUse { zone: String, node: String },
+    #[error(
+        "{node} is left alone while {} not ready: the control plane could lose its quorum. Repair or replace that \
+         first: `hullctl converge --replace NODE`.",
+        listed(.unready)
+    )]
+    MastersNotReady { node: String, unready: Vec<String> },
+    #[error(
+        "{node} is left alone while {} not ready, since the group's maxUnavailable is {limit}. Repair or replace that \
+         first: `hullctl converge --replace NODE`.",
+        listed(.unready)
+    )]
+    TooManyUnavailable { node: String, unready: Vec<String>, limit: usize },
+    #[error(
+        "every cloud resource of the base has vanished, so the credentials are probably for another account or \
+         region. Nothing was changed. Check them; if the resources really are gone, pass --assume-absent."
+    )]
+    BaseVanished,
+}
+
+fn listed(names: &[String]) -> String {
+    format!("{} {}", names.join(", "), if names.len() == 1 { "is" } else { "are" })
+}
+
+impl From<Refusal> for Coded {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::NobodyToAsk | Refusal::StaleApproval { .. } => Code::ApprovalRequired,
+            Refusal::MastersNotReady { .. } | Refusal::TooManyUnavailable { .. } => Code::NotReady,
+            Refusal::ZoneInUse { .. } | Refusal::BaseVanished => Code::Refused,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}

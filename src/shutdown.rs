@@ -1,0 +1,73 @@
+//! Stopping gracefully: signals, and the hooks that must finish before the program may exit.
+
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+#[async_trait]
+pub trait ShutdownHook: Send + Sync {
+    /// Returns when it is safe to exit.
+    async fn shut_down(&self);
+}
+
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    token: CancellationToken,
+    signal: Arc<OnceLock<i32>>,
+    hooks: Arc<Mutex<Vec<Weak<dyn ShutdownHook>>>>,
+}
+
+impl Shutdown {
+    /// Turns SIGINT, SIGTERM and SIGHUP into a request to stop. Further signals change nothing, since an engine that
+    /// is hurried loses state.
+    pub fn on_signals() -> std::io::Result<Self> {
+        let shutdown = Self::default();
+        for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+            let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    match shutdown.signal.set(kind.as_raw_value()) {
+                        Ok(()) => tracing::warn!("Stopping: nothing new starts, and running engines save their states."),
+                        Err(_) => tracing::warn!("Still waiting for the engines to save their states."),
+                    }
+                    shutdown.token.cancel();
+                }
+            });
+        }
+        Ok(shutdown)
+    }
+
+    /// Cancelled once a stop has been requested. Cancel it to request one.
+    pub fn token(&self) -> &CancellationToken {
+        &self.token
+    }
+
+    /// The first signal that was received.
+    pub fn signal(&self) -> Option<i32> {
+        self.signal.get().copied()
+    }
+
+    /// The hook is held weakly, so it goes when its owner does.
+    pub fn register(&self, hook: Weak<dyn ShutdownHook>) {
+        let mut hooks = self.hooks.lock().expect("no holder panics");
+        if hooks.len() == hooks.capacity() {
+            hooks.retain(|hook| hook.strong_count() > 0);
+        }
+        hooks.push(hook);
+    }
+
+    /// A shutdown for one command: it is requested along with this one, but may also be requested alone.
+    pub fn scope(&self) -> Self {
+        Self { token: self.token.child_token(), ..self.clone() }
+    }
+
+    /// Requests a stop, and returns when every engine has ended and every state is saved.
+    pub async fn stop(&self) {
+        self.token.cancel();
+        let hooks: Vec<_> = self.hooks.lock().expect("no holder panics").iter().filter_map(Weak::upgrade).collect();
+        join_all(hooks.iter().map(|hook| hook.shut_down())).await;
+    }
+}

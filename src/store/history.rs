@@ -1,0 +1,96 @@
+//! Earlier versions of each unit.
+
+use anyhow::{Context, Result};
+
+use super::ledger::{STATE, decode, name};
+use super::{Ledger, PastVersion, UnitRecord};
+use crate::engine::State;
+use crate::error::fail;
+
+const VERSIONS_KEPT: usize = 20;
+
+impl Ledger {
+    /// Keeps the unit as it is now, and returns that version's number; `None` if it has no state to keep.
+    pub async fn keep_version(&self, unit: &str, reason: &str) -> Result<Option<u64>> {
+        let stored = self.unit(unit);
+        let bytes = match &stored.state {
+            Some(state) => Some(state.bytes().to_vec()),
+            None if stored.unreadable.is_some() => self.objects.read(&name(unit, STATE)).await?,
+            None => None,
+        };
+        let Some(bytes) = bytes else { return Ok(None) };
+        self.add_version(unit, reason, &bytes).await.map(Some)
+    }
+
+    async fn add_version(&self, unit: &str, reason: &str, state: &[u8]) -> Result<u64> {
+        let version = PastVersion {
+            kept_at: jiff::Timestamp::now(),
+            reason: reason.to_owned(),
+            state: String::from_utf8_lossy(state).into_owned(),
+            record: self.unit(unit).record.clone(),
+        };
+        let numbers = self.version_numbers(unit).await?;
+        let number = numbers.last().map_or(1, |last| last + 1);
+        self.objects.write(&version_name(unit, number), &serde_json::to_vec(&version)?).await?;
+        for old in numbers.iter().rev().skip(VERSIONS_KEPT - 1) {
+            self.objects.remove(&version_name(unit, *old)).await?;
+        }
+        Ok(number)
+    }
+
+    /// Oldest first.
+    pub async fn history(&self, unit: &str) -> Result<Vec<(u64, PastVersion)>> {
+        let numbers = self.version_numbers(unit).await?;
+        let read = async |number| Ok::<_, anyhow::Error>((number, self.past_version(unit, number).await?));
+        futures::future::try_join_all(numbers.into_iter().map(read)).await
+    }
+
+    /// A version's state and record. `version` is a number from the history, or the name of a state that was set aside.
+    pub async fn version(&self, unit: &str, version: &str) -> Result<(State, Option<UnitRecord>)> {
+        if let Some(state) = self.unit(unit).set_aside.get(version) {
+            return Ok((state.clone(), None));
+        }
+        let numbers = self.version_numbers(unit).await?;
+        let Some(number) = version.parse().ok().filter(|number| numbers.contains(number)) else {
+            fail!(InvalidInput, "{unit} has no version {version}. `hullctl state history {unit}` lists them.");
+        };
+        let past = self.past_version(unit, number).await?;
+        Ok((State::parse(past.state).with_context(|| format!("can't read version {number} of {unit}"))?, past.record))
+    }
+
+    /// Unblocks a unit, by moving the states that were set aside into its history.
+    pub async fn retire_set_aside(&self, unit: &str) -> Result<()> {
+        for (name, state) in &self.unit(unit).set_aside {
+            self.add_version(unit, name, state.bytes()).await?;
+            self.remove_set_aside(unit, name).await?;
+        }
+        Ok(())
+    }
+
+    /// Drops the history and templates of a destroyed cluster, whose prefix a new one takes.
+    pub async fn clear_history(&self) -> Result<()> {
+        for folder in ["history/", "modules/"] {
+            for name in self.objects.list(folder).await? {
+                self.objects.remove(&format!("{folder}{name}")).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn past_version(&self, unit: &str, number: u64) -> Result<PastVersion> {
+        let name = version_name(unit, number);
+        let read = self.objects.read(&name).await?.context("it is missing").and_then(|bytes| decode(&bytes));
+        read.with_context(|| format!("can't read {}", self.objects.place(&name)))
+    }
+
+    async fn version_numbers(&self, unit: &str) -> Result<Vec<u64>> {
+        let names = self.objects.list(&format!("history/{unit}/")).await?;
+        let mut numbers: Vec<u64> = names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+}
+
+fn version_name(unit: &str, number: u64) -> String {
+    format!("history/{unit}/{number}.json")
+}

@@ -1,0 +1,145 @@
+//! What a journal says about resources that may exist outside any state.
+
+use std::collections::BTreeMap;
+
+use super::{Journal, JournalEntry};
+use crate::engine::{Change, Creation, Event, Instance, Redactor, State};
+use crate::files::digest;
+
+/// Plugins whose resources exist only in a state or on the local disk, so that making one twice costs nothing.
+/// Some of them use a secret as their id.
+const NOT_IN_A_CLOUD: [&str; 4] = ["random_", "tls_", "time_", "local_"];
+
+/// Whether a resource of this type can vanish with an account.
+pub fn is_in_a_cloud(resource_type: &str) -> bool {
+    is_journaled(resource_type) && !["terraform_data", "null_resource"].contains(&resource_type)
+}
+
+/// `terraform_data` and `null_resource` are, since their provisioners can make anything.
+fn is_journaled(resource_type: &str) -> bool {
+    !NOT_IN_A_CLOUD.iter().any(|prefix| resource_type.starts_with(prefix))
+}
+
+impl Journal {
+    /// The journal with which an apply of `changes` to `state` begins.
+    pub fn of(changes: &[Change], state: Option<&State>) -> Self {
+        let creations = changes.iter().filter(|change| change.action.creates() && is_journaled(&change.resource_type));
+        let entry = |change: &Change| {
+            let replaces = at(state, &change.address).next().map(identity);
+            (change.address.clone(), JournalEntry { id: None, replaces, creates_first: change.creates_first })
+        };
+        Self { id: uuid::Uuid::new_v4().to_string(), creating: creations.map(entry).collect() }
+    }
+
+    /// What the operator is told of a journal that is still open.
+    pub(super) fn explain(&self, unit: &str) -> String {
+        if self.creating.is_empty() {
+            return "an apply was cut off. The next bootstrap, converge or destroy takes it up.".to_owned();
+        }
+        let line = |(address, entry): (&String, &JournalEntry)| match &entry.id {
+            Some(id) => format!("\n  {address} (id {id})"),
+            None => format!("\n  {address} (id unknown)"),
+        };
+        format!(
+            "an apply was cut off, and these may exist in the cloud but in no state:{}\nLook for them there. Take in each that \
+             exists with `hullctl exec {unit} -- import ADDRESS ID`, or delete it. Once none of those left exists, \
+             run the command again with --assume-absent.",
+            self.creating.iter().map(line).collect::<String>()
+        )
+    }
+
+    /// Notes the id of a creation that has finished, unless it holds a secret. Says whether that was news.
+    pub fn note(&mut self, event: &Event, redactor: &Redactor) -> bool {
+        let Some((address, Creation::Finished { id: Some(id) })) = event.creation() else { return false };
+        let entry = self.creating.get_mut(address).filter(|_| redactor.redact(id) == id);
+        entry.is_some_and(|entry| entry.id.replace(id.to_owned()).is_none())
+    }
+
+    /// Drops what the engine's whole output shows was never created. `exited` is true if it is known to have ended
+    /// by itself.
+    pub fn drop_uncreated(&mut self, events: &[Event], exited: bool) {
+        let errors: Vec<_> = events.iter().filter_map(Event::error).collect();
+        // Errors and the summary are printed after the last write of the state.
+        let wrote_state = (exited || !errors.is_empty() || events.iter().any(Event::is_summary))
+            && !events.iter().any(Event::is_forced_exit);
+        let last: BTreeMap<_, _> = events.iter().filter_map(Event::creation).collect();
+        self.creating.retain(|address, _| {
+            let in_doubt = || {
+                let mut own = errors.iter().filter(|error| error.address.as_ref().is_none_or(|own| own == address));
+                own.any(|error| error.leaves_doubt())
+            };
+            match last.get(address.as_str()) {
+                None => false,
+                Some(Creation::Finished { .. }) => true,
+                Some(Creation::Started | Creation::Failed) => !wrote_state || in_doubt(),
+            }
+        });
+    }
+
+    /// Drops what `state` tracks. Ids decide and not addresses: after a kill in the middle of a replacement, the state
+    /// still has the old object at that address.
+    pub fn drop_tracked(&mut self, state: Option<&State>) {
+        self.creating.retain(|address, entry| {
+            let is_new = |instance: &Instance| {
+                entry.id.is_some() && entry.id == instance.id || entry.replaces != Some(identity(instance))
+            };
+            !at(state, address).any(is_new)
+        });
+    }
+}
+
+fn at<'a>(state: Option<&'a State>, address: &'a str) -> impl Iterator<Item = &'a Instance> {
+    state.into_iter().flat_map(State::instances).filter(move |instance| instance.address == address)
+}
+
+fn identity(instance: &Instance) -> String {
+    digest(instance.id.as_deref().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::engine::Action;
+
+    fn state(id: &str) -> State {
+        let resource = json!({"mode": "managed", "type": "a", "name": "x", "instances": [{"attributes": {"id": id}}]});
+        State::parse(json!({"version": 4, "serial": 1, "resources": [resource]}).to_string()).unwrap()
+    }
+
+    fn journal(addresses: &[&str], before: Option<&State>) -> Journal {
+        let changes: Vec<_> = addresses.iter().map(|&one| Change::plain(one.into(), Action::Create, vec![])).collect();
+        Journal::of(&changes, before)
+    }
+
+    fn hook(kind: &str, address: &str) -> Event {
+        Event::parse(&json!({"type": kind, "hook": {"resource": {"addr": address}, "action": "create"}}).to_string())
+    }
+
+    fn error(summary: &str, address: &str) -> Event {
+        Event::parse(&json!({"diagnostic": {"severity": "error", "summary": summary, "address": address}}).to_string())
+    }
+
+    #[test]
+    fn the_old_object_at_an_address_does_not_settle_its_replacement() {
+        let mut journal = journal(&["a.x"], Some(&state("old")));
+        journal.drop_tracked(Some(&state("old")));
+        assert_eq!(journal.creating.len(), 1);
+        journal.drop_tracked(Some(&state("new")));
+        assert!(journal.creating.is_empty());
+    }
+
+    #[test]
+    fn only_a_creation_that_never_began_or_plainly_failed_is_dropped() {
+        let left = |events: &[Event]| {
+            let mut journal = journal(&["a.never", "a.refused", "a.unanswered", "random_string.x"], None);
+            journal.drop_uncreated(events, false);
+            journal.creating.into_keys().collect::<Vec<_>>()
+        };
+        let mut events = vec![hook("apply_errored", "a.refused"), hook("apply_errored", "a.unanswered")];
+        assert_eq!(left(&events), ["a.refused", "a.unanswered"], "killed before its last write");
+        events.extend([error("quota", "a.refused"), error("Plugin did not respond", "a.unanswered")]);
+        assert_eq!(left(&events), ["a.unanswered"]);
+    }
+}

@@ -1,0 +1,302 @@
+//! One cluster in a store: its record, and each unit's state, record and journal.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+
+use super::mirror::MARKER;
+use super::objects::Objects;
+use super::{ClusterRecord, FORMAT, Journal, Life, Store, StoredUnit, UnitRecord, persistently};
+use crate::engine::{ModuleSource, State};
+use crate::error::{Code, Coded, OrCode, fail};
+
+pub(super) const CLUSTER: &str = "cluster.json";
+pub(super) const STATE: &str = "state.tfstate";
+const RECORD: &str = "unit.json";
+const JOURNAL: &str = "journal.json";
+const SET_ASIDE: &str = "set-aside-";
+
+/// Reads come from what [`load`](Self::load) found and this run has written since; writes go to the store at once.
+pub struct Ledger {
+    pub(super) objects: Objects,
+    view: Mutex<View>,
+    /// The stored modules that this run has read or written, by id.
+    modules: tokio::sync::Mutex<HashMap<String, Arc<ModuleSource>>>,
+    /// Names what this run sets aside.
+    run: String,
+}
+
+#[derive(Default)]
+struct View {
+    cluster: Option<ClusterRecord>,
+    mirror_of: Option<String>,
+    units: BTreeMap<String, Arc<StoredUnit>>,
+}
+
+impl Ledger {
+    /// A failing write is repeated for about `patience`.
+    pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str, patience: Duration) -> Arc<Self> {
+        let run = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
+        let objects = Objects::new(store, mirrors, prefix, patience);
+        Arc::new(Self { objects, view: Mutex::default(), modules: Default::default(), run })
+    }
+
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.objects.store
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.objects.prefix
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.objects.patience
+    }
+
+    /// Reads the cluster's record and every unit. Writes nothing.
+    pub async fn load(&self) -> Result<()> {
+        let objects = &self.objects;
+        let (cluster, marker, files) = futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all("units/"))?;
+        let cluster = cluster.map(|bytes| ClusterRecord::decode(&bytes, &objects.place(CLUSTER))).transpose()?;
+        let mut units = BTreeMap::<String, StoredUnit>::new();
+        for (path, bytes) in files {
+            if let Some((unit, file)) = path.split_once('/') {
+                self.take_in(units.entry(unit.to_owned()).or_default(), unit, file, bytes);
+            }
+        }
+        let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
+        *self.view() = View { cluster, mirror_of, units: units.into_iter().map(|(name, unit)| (name, Arc::new(unit))).collect() };
+        self.modules.lock().await.clear();
+        Ok(())
+    }
+
+    /// Reads one unit again, after another process has written it for this run.
+    pub async fn reload(&self, unit: &str) -> Result<()> {
+        let mut stored = StoredUnit::default();
+        for (file, bytes) in self.objects.read_all(&name(unit, "")).await? {
+            self.take_in(&mut stored, unit, &file, bytes);
+        }
+        self.edit(unit, |known| *known = stored);
+        Ok(())
+    }
+
+    fn take_in(&self, stored: &mut StoredUnit, unit: &str, file: &str, bytes: Vec<u8>) {
+        let read = match (file, file.strip_suffix(".tfstate")) {
+            (STATE, _) => State::parse(bytes).map(|state| stored.state = Some(state)),
+            (RECORD, _) => decode(&bytes).map(|record| stored.record = Some(record)),
+            (JOURNAL, _) => decode(&bytes).map(|journal| stored.journal = Some(journal)),
+            (_, Some(name)) if name.starts_with(SET_ASIDE) => {
+                State::parse(bytes).map(|state| drop(stored.set_aside.insert(name.to_owned(), state)))
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = read {
+            let message = format!(
+                "can't read {}: {error}. Nothing was changed. `hullctl state history {unit}` lists earlier versions, \
+                 and `hullctl state restore {unit} VERSION` brings one back.",
+                self.objects.place(&name(unit, file))
+            );
+            stored.unreadable = Some(Coded::new(Code::UnreadableState, message));
+        }
+    }
+
+    /// The cluster's record, if the store has one.
+    pub fn record(&self) -> Option<ClusterRecord> {
+        self.view().cluster.clone()
+    }
+
+    /// The record of a cluster that this store holds or held.
+    pub fn cluster(&self) -> Result<ClusterRecord> {
+        let (prefix, url) = (self.prefix(), self.store().url());
+        match self.record() {
+            Some(ClusterRecord { moved_to: Some(new), .. }) => {
+                fail!(Refused, "the cluster `{prefix}` has moved from {url} to {new}. Set `state.store` to that.")
+            }
+            Some(record) => Ok(record),
+            None => fail!(
+                Refused,
+                "the store {url} has never held a cluster `{prefix}`. If the cluster exists, point `state.store` or \
+                 --state at its store; to create it, run `hullctl bootstrap`."
+            ),
+        }
+    }
+
+    /// The record of a cluster that has not been destroyed.
+    pub fn living_cluster(&self) -> Result<ClusterRecord> {
+        let record = self.cluster()?;
+        if record.life == Life::Destroyed {
+            let (prefix, url) = (self.prefix(), self.store().url());
+            fail!(Refused, "the cluster `{prefix}` in {url} was destroyed. `hullctl bootstrap` creates it anew.");
+        }
+        Ok(record)
+    }
+
+    /// The store that this one is a mirror of.
+    pub fn mirror_of(&self) -> Option<String> {
+        self.view().mirror_of.clone()
+    }
+
+    pub fn units(&self) -> BTreeMap<String, Arc<StoredUnit>> {
+        self.view().units.clone()
+    }
+
+    /// The units whose name begins so.
+    pub fn units_named(&self, start: &str) -> Vec<(String, Arc<StoredUnit>)> {
+        let view = self.view();
+        let named = view.units.range(start.to_owned()..).take_while(|(name, _)| name.starts_with(start));
+        named.map(|(name, unit)| (name.clone(), unit.clone())).collect()
+    }
+
+    /// Empty if the store has nothing of it.
+    pub fn unit(&self, unit: &str) -> Arc<StoredUnit> {
+        self.view().units.get(unit).cloned().unwrap_or_default()
+    }
+
+    /// Fails if any unit can't be read.
+    pub fn check_readable(&self) -> Result<(), Coded> {
+        self.view().units.values().find_map(|unit| unit.unreadable.clone()).map_or(Ok(()), Err)
+    }
+
+    pub async fn save_cluster(&self, record: &ClusterRecord) -> Result<()> {
+        if self.view().cluster.as_ref() != Some(record) {
+            self.objects.write(CLUSTER, &serde_json::to_vec_pretty(record)?).await?;
+            self.view().cluster = Some(record.clone());
+        }
+        Ok(())
+    }
+
+    pub async fn save_record(&self, unit: &str, record: &UnitRecord) -> Result<()> {
+        if self.unit(unit).record.as_ref() != Some(record) {
+            self.objects.write(&name(unit, RECORD), &serde_json::to_vec_pretty(record)?).await?;
+            self.edit(unit, |stored| stored.record = Some(record.clone()));
+        }
+        Ok(())
+    }
+
+    /// Refuses an older serial or another lineage.
+    pub async fn save_state(&self, unit: &str, state: &State) -> Result<()> {
+        persistently(self.patience(), || self.save_state_once(unit, state)).await.or_code(Code::Store)
+    }
+
+    pub(crate) async fn save_state_once(&self, unit: &str, state: &State) -> Result<()> {
+        match &self.unit(unit).state {
+            Some(stored) if stored == state => return Ok(()),
+            Some(stored) if stored.lineage() != state.lineage() && !stored.lineage().is_empty() => {
+                fail!(Refused, "this state is not {unit}'s: its lineage is {}, not {}", state.lineage(), stored.lineage())
+            }
+            Some(stored) if stored.serial() > state.serial() => {
+                fail!(Refused, "this state is older than {unit}'s: its serial is {}, not {}", state.serial(), stored.serial())
+            }
+            _ => self.objects.write_once(&name(unit, STATE), state.bytes()).await?,
+        }
+        self.edit(unit, |stored| stored.state = Some(state.clone()));
+        Ok(())
+    }
+
+    /// Keeps a state that may not replace the unit's own, and returns its name. Needs no lock.
+    pub async fn set_aside(&self, unit: &str, state: &State) -> Result<String> {
+        let version = format!("{SET_ASIDE}{}", self.run);
+        self.objects.write_unfenced(&name(unit, &format!("{version}.tfstate")), state.bytes()).await?;
+        self.edit(unit, |stored| drop(stored.set_aside.insert(version.clone(), state.clone())));
+        Ok(version)
+    }
+
+    pub(super) async fn remove_set_aside(&self, unit: &str, version: &str) -> Result<()> {
+        self.objects.remove(&name(unit, &format!("{version}.tfstate"))).await?;
+        self.edit(unit, |stored| drop(stored.set_aside.remove(version)));
+        Ok(())
+    }
+
+    pub async fn save_journal(&self, unit: &str, journal: &Journal) -> Result<()> {
+        if self.unit(unit).journal.as_ref() != Some(journal) {
+            self.objects.write(&name(unit, JOURNAL), &serde_json::to_vec_pretty(journal)?).await?;
+            self.edit(unit, |stored| stored.journal = Some(journal.clone()));
+        }
+        Ok(())
+    }
+
+    /// Keeps of a journal only what the unit's state doesn't track, and removes it if that is nothing.
+    pub async fn close_journal(&self, unit: &str, mut journal: Journal) -> Result<()> {
+        journal.drop_tracked(self.unit(unit).state.as_ref());
+        if !journal.creating.is_empty() {
+            return self.save_journal(unit, &journal).await;
+        }
+        self.objects.remove(&name(unit, JOURNAL)).await?;
+        self.edit(unit, |stored| stored.journal = None);
+        Ok(())
+    }
+
+    /// Forgets a unit that holds nothing. Its history stays.
+    pub async fn remove_unit(&self, unit: &str) -> Result<()> {
+        anyhow::ensure!(!self.unit(unit).may_hold_resources(), "{unit} still holds resources after its deletion");
+        for file in [STATE, RECORD] {
+            self.objects.remove(&name(unit, file)).await?;
+        }
+        self.view().units.remove(unit);
+        Ok(())
+    }
+
+    /// Stores templates and plugin versions once, however many units use them. `make` is called only if they are new.
+    pub async fn save_module(&self, id: &str, make: impl FnOnce() -> ModuleSource) -> Result<()> {
+        let (mut known, name) = (self.modules.lock().await, format!("modules/{id}.json"));
+        if !known.contains_key(id) {
+            let module = Arc::new(make());
+            if self.objects.read(&name).await?.is_none() {
+                self.objects.write(&name, &serde_json::to_vec(&module)?).await?;
+            }
+            known.insert(id.to_owned(), module);
+        }
+        Ok(())
+    }
+
+    pub async fn module(&self, id: &str) -> Result<Arc<ModuleSource>> {
+        let (mut known, name) = (self.modules.lock().await, format!("modules/{id}.json"));
+        if !known.contains_key(id) {
+            let read = self.objects.read(&name).await?.context("it is missing").and_then(|bytes| decode(&bytes));
+            let read = read.with_context(|| format!("can't read the recorded templates {}", self.objects.place(&name)));
+            known.insert(id.to_owned(), Arc::new(read.or_code(Code::UnreadableState)?));
+        }
+        Ok(known[id].clone())
+    }
+
+    /// Fails once another run may hold the lock.
+    pub fn check_lock(&self) -> Result<(), Coded> {
+        self.objects.check_lock()
+    }
+
+    fn edit(&self, unit: &str, change: impl FnOnce(&mut StoredUnit)) {
+        change(Arc::make_mut(self.view().units.entry(unit.to_owned()).or_default()));
+    }
+
+    fn view(&self) -> MutexGuard<'_, View> {
+        self.view.lock().expect("no holder panics")
+    }
+}
+
+impl ClusterRecord {
+    pub(super) fn decode(bytes: &[u8], place: &str) -> Result<Self> {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        if let Ok(Versioned { format }) = decode(bytes)
+            && format > FORMAT
+        {
+            fail!(Refused, "{place} has store format {format}, and this hullctl knows {FORMAT}. Upgrade hullctl.");
+        }
+        let hint = || format!("can't read {place}; bring it back from a mirror or a backup");
+        decode(bytes).with_context(hint).or_code(Code::UnreadableState)
+    }
+}
+
+pub(super) fn name(unit: &str, file: &str) -> String {
+    format!("units/{unit}/{file}")
+}
+
+/// serde's own message could quote a secret.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| anyhow::anyhow!("it is damaged at line {}, column {}", error.line(), error.column()))
+}

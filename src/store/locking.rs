@@ -1,0 +1,118 @@
+//! Holding a cluster's lock for the length of a command.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::ledger::{STATE, name};
+use super::mirror::{Mirror, check_target};
+use super::{Attempt, Holder, Ledger, Lock};
+use crate::engine::State;
+use crate::error::{Code, Coded, OrCode, fail};
+
+impl Ledger {
+    /// Takes the lock, waiting up to `timeout`, loads the cluster, and runs `work`. Losing the lock cancels `stop`.
+    /// Afterwards the mirrors have every write, and the lock is free.
+    pub async fn locked<T>(
+        &self,
+        command: &str,
+        timeout: Duration,
+        stop: &CancellationToken,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let lock = self.acquire(command, timeout, stop).await?;
+        self.objects.fence(lock.lost.clone());
+        let watch_lock = async {
+            lock.lost.cancelled().await;
+            tracing::warn!("The lock is lost. Stopping, and overwriting nothing.");
+            stop.cancel();
+            std::future::pending().await
+        };
+        let work = async {
+            self.load().await?;
+            futures::future::join_all(self.objects.mirrors.iter().map(Mirror::forget)).await;
+            let result = work.await;
+            let behind = self.objects.mirrors.iter().filter(|mirror| mirror.is_behind());
+            let flushed = try_join_all(behind.map(|mirror| mirror.flush(self.patience()))).await;
+            self.check_lock()?;
+            result.and_then(|value| flushed.map(|_| value))
+        };
+        let result = tokio::select! { result = work => result, never = watch_lock => never };
+        self.objects.fence(CancellationToken::new());
+        if let Err(error) = lock.release.await {
+            tracing::warn!("The lock could not be released, and will expire: {error:#}");
+        }
+        result
+    }
+
+    async fn acquire(&self, command: &str, timeout: Duration, stop: &CancellationToken) -> Result<Lock> {
+        let (holder, started) = (Holder::this_process(command), Instant::now());
+        let (prefix, url) = (self.prefix(), self.store().url());
+        let mut said = false;
+        loop {
+            let attempt = self.store().clone().try_lock(prefix, &holder).await;
+            match attempt.with_context(|| format!("can't lock the store {url}")).or_code(Code::Store)? {
+                Attempt::Acquired(lock) => {
+                    lock.took_over.iter().for_each(|old| tracing::warn!("Took over the expired lock of {old}."));
+                    return Ok(lock);
+                }
+                Attempt::Held(other) if started.elapsed() >= timeout => fail!(
+                    Locked,
+                    "`{prefix}` in {url} is locked by {other}. Wait for it with --lock-timeout, or if that run is \
+                     dead, run `hullctl unlock`."
+                ),
+                Attempt::Held(other) if !std::mem::replace(&mut said, true) => tracing::info!("Waiting for the lock of {other}."),
+                Attempt::Held(_) => {}
+            }
+            stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(300))).await.ok_or_else(Coded::interrupted)?;
+        }
+    }
+
+    /// Refuses to write to a mirror, or to mirrors that hold something else. Takes from a mirror a state that an
+    /// unfinished apply could save only there.
+    pub async fn prepare_to_write(&self) -> Result<()> {
+        let url = self.store().url();
+        if let Some(original) = self.mirror_of() {
+            fail!(
+                Refused,
+                "{url} is a mirror of {original}, and can only be read. To make it the cluster's store, run \
+                 `hullctl --state {url} state migrate --to {url}`."
+            );
+        }
+        let uuid = self.record().map(|record| record.uuid);
+        for mirror in &self.objects.mirrors {
+            check_target(mirror.store(), self.prefix(), uuid.as_deref()).await.context("state.mirrors")?;
+        }
+        let mut newer = Vec::new();
+        for (unit, _) in self.units().iter().filter(|(_, stored)| stored.journal.is_some()) {
+            for mirror in self.objects.mirrors.iter().map(Mirror::store) {
+                let found = mirror.get(&self.objects.key(&name(unit, STATE))).await?;
+                let is_newer = |state: &State| {
+                    self.unit(unit).state.as_ref().is_none_or(|own| own.lineage() == state.lineage() && own.serial() < state.serial())
+                };
+                if let Some(state) = found.and_then(|object| State::parse(object.bytes).ok()).filter(is_newer) {
+                    tracing::info!("{unit}: taking the newer state that reached only {}.", mirror.url());
+                    newer.push((unit.clone(), state));
+                }
+            }
+        }
+        // Only now, since the first write makes the mirrors follow the store again.
+        newer.sort_by_key(|(_, state)| state.serial());
+        for (unit, state) in newer {
+            self.save_state(&unit, &state).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings every mirror up to date, also one that is new or that missed another process's writes.
+    pub async fn catch_up_mirrors(&self) -> Result<()> {
+        let catch_up = async |mirror: &Mirror| {
+            mirror.forget().await;
+            mirror.flush(self.patience()).await
+        };
+        try_join_all(self.objects.mirrors.iter().map(catch_up)).await.map(drop)
+    }
+}

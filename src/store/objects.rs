@@ -1,0 +1,146 @@
+//! One cluster's keys in a store: compare-and-swap against what this run last saw, and a copy to every mirror.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio_util::sync::CancellationToken;
+
+use super::mirror::Mirror;
+use super::{Conflict, Store, Version, persistently};
+use crate::error::{Code, Coded, OrCode, fail};
+use crate::files::digest;
+
+pub(super) struct Objects {
+    pub store: Arc<dyn Store>,
+    pub mirrors: Vec<Mirror>,
+    pub prefix: String,
+    /// How long a failing write is repeated.
+    pub patience: Duration,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    versions: HashMap<String, Version>,
+    /// Digests of writes that failed, and so may have arrived all the same.
+    in_doubt: HashSet<String>,
+    lock_lost: CancellationToken,
+}
+
+impl Objects {
+    pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str, patience: Duration) -> Self {
+        let mirrors = mirrors.into_iter().map(|mirror| Mirror::new(mirror, store.clone(), prefix)).collect();
+        Self { store, mirrors, prefix: prefix.to_owned(), patience, seen: Mutex::default() }
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.prefix)
+    }
+
+    /// How messages name an object.
+    pub fn place(&self, name: &str) -> String {
+        format!("{} in {}", self.key(name), self.store.url())
+    }
+
+    /// Writes are refused from the moment that `lost` is cancelled.
+    pub fn fence(&self, lost: CancellationToken) {
+        self.seen().lock_lost = lost;
+    }
+
+    pub async fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let found = self.store.get(&self.key(name)).await.with_context(|| self.unreadable()).or_code(Code::Store)?;
+        match &found {
+            Some(object) => self.seen().versions.insert(name.to_owned(), object.version.clone()),
+            None => self.seen().versions.remove(name),
+        };
+        Ok(found.map(|object| object.bytes))
+    }
+
+    /// By name within `folder`.
+    pub async fn read_all(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+        let key = self.key(folder);
+        let found = self.store.get_all(&key).await.with_context(|| self.unreadable()).or_code(Code::Store)?;
+        let versions = &mut self.seen().versions;
+        versions.retain(|name, _| !name.starts_with(folder));
+        let within = found.into_iter().map(|(full, object)| {
+            versions.insert(full[self.prefix.len() + 1..].to_owned(), object.version);
+            (full[key.len()..].to_owned(), object.bytes)
+        });
+        Ok(within.collect())
+    }
+
+    /// The names within `folder`.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let key = self.key(folder);
+        let keys = self.store.list(&key).await.with_context(|| self.unreadable()).or_code(Code::Store)?;
+        Ok(keys.into_iter().map(|full| full[key.len()..].to_owned()).collect())
+    }
+
+    pub async fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        persistently(self.patience, || self.write_once(name, bytes)).await.or_code(Code::Store)
+    }
+
+    pub async fn write_once(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.check_lock()?;
+        self.write_unfenced(name, bytes).await
+    }
+
+    /// For a key that only this run uses.
+    pub async fn write_unfenced(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let written = self.swap(name, bytes).await;
+        if written.as_ref().is_err_and(anyhow::Error::is::<Conflict>) {
+            fail!(LockLost, "{} was changed by another run, and is left as that run wrote it", self.place(name));
+        }
+        // Also when the store is down: that is what a mirror is for.
+        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), Some(bytes.to_vec())));
+        written.with_context(|| format!("can't write {}", self.place(name)))
+    }
+
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        let delete = || async {
+            self.check_lock()?;
+            self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))
+        };
+        persistently(self.patience, delete).await.or_code(Code::Store)?;
+        self.seen().versions.remove(name);
+        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), None));
+        Ok(())
+    }
+
+    async fn swap(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let (key, mark) = (self.key(name), |bytes: &[u8]| format!("{name} {}", digest(bytes)));
+        let expected = self.seen().versions.get(name).cloned();
+        self.seen().in_doubt.insert(mark(bytes));
+        let version = match self.store.put(&key, bytes, expected.as_ref()).await {
+            Err(error) if error.is::<Conflict>() => match self.store.get(&key).await? {
+                Some(found) if self.seen().in_doubt.contains(&mark(&found.bytes)) => {
+                    self.store.put(&key, bytes, Some(&found.version)).await?
+                }
+                _ => return Err(error),
+            },
+            other => other?,
+        };
+        let mut seen = self.seen();
+        seen.in_doubt.remove(&mark(bytes));
+        seen.versions.insert(name.to_owned(), version);
+        Ok(())
+    }
+
+    pub fn check_lock(&self) -> Result<(), Coded> {
+        if self.seen().lock_lost.is_cancelled() {
+            let message = format!("this run has lost its lock on {}, so it stopped and overwrote nothing", self.store.url());
+            return Err(Coded::new(Code::LockLost, message));
+        }
+        Ok(())
+    }
+
+    fn unreadable(&self) -> String {
+        format!("can't read the store {}", self.store.url())
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().expect("no holder panics")
+    }
+}
