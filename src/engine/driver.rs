@@ -131,10 +131,14 @@ impl Driver {
     pub(super) async fn command(&self, module: &Module, dir: &Path, job: &Job, purpose: Purpose) -> Command {
         let mut command = self.engine.command(dir);
         command.stdin(Stdio::null());
-        if let Some(host) = self.host(module, job).await
-            && let Err(error) = host.attach(&mut command, purpose)
-        {
+        let attached = self.host(module, job).await.map(|host| host.attach(&mut command, purpose));
+        if let Some(Err(error)) = &attached {
             tracing::warn!("{}: running without the provider host, which is slower: {error:#}", job.unit);
+        }
+        // A plan is over before its garbage matters. Plugins and provisioners must not inherit this.
+        let starts_nothing = matches!(attached, Some(Ok(()))) || module.manifest.plugins.is_empty();
+        if starts_nothing && matches!(purpose, Purpose::Plan) {
+            command.env("GOGC", "off").env("GOMEMLIMIT", "256MiB");
         }
         command
     }

@@ -52,7 +52,7 @@ impl Pins {
         })
     }
 
-    pub(super) fn extend(&mut self, newer: &Pins) {
+    pub fn extend(&mut self, newer: &Pins) {
         self.0.extend(newer.0.clone());
     }
 

@@ -40,23 +40,22 @@ impl Runner {
         Self { planner, policy, approvals, savers, latest: Mutex::default() }
     }
 
-    pub fn policy(&self) -> &Policy {
-        &self.policy
+    pub fn policy(&self) -> Policy {
+        self.policy
     }
 
     /// Plans, and applies what its policy or the operator approves.
     pub async fn run(self: &Arc<Self>) -> Result<Outcome> {
-        self.apply(None, None).await
+        self.apply(None).await
     }
 
-    /// Applies `plan`, or a new one if its inputs have changed, as far as that is approved. `allowed` replaces the
-    /// runner's own policy. Dropping the future doesn't abandon the apply: use the shutdown for that.
-    pub async fn apply(self: &Arc<Self>, plan: Option<UnitPlan>, allowed: Option<Policy>) -> Result<Outcome> {
+    /// Applies `plan`, or a new one if its inputs have changed, as far as that is approved. Dropping
+    /// the future doesn't abandon the apply: use the shutdown for that.
+    pub async fn apply(self: &Arc<Self>, plan: Option<UnitPlan>) -> Result<Outcome> {
         let runner = self.clone();
         tokio::spawn(async move {
             let mut latest = runner.latest.lock().await;
-            let policy = allowed.as_ref().unwrap_or(&runner.policy);
-            runner.work(plan, policy, &mut latest).await
+            runner.work(plan, &mut latest).await
         })
         .await?
     }
@@ -66,7 +65,7 @@ impl Runner {
         self.latest.lock().await.clone()
     }
 
-    async fn work(&self, given: Option<UnitPlan>, policy: &Policy, latest: &mut Option<UnitPlan>) -> Result<Outcome> {
+    async fn work(&self, given: Option<UnitPlan>, latest: &mut Option<UnitPlan>) -> Result<Outcome> {
         if self.control.stop.is_cancelled() {
             return Ok(Outcome::NotStarted);
         }
@@ -74,12 +73,12 @@ impl Runner {
         let must_be_harmless = given.as_ref().is_some_and(|given| given.proposal.class() <= Some(Class::Harmless));
         let planned = &*latest.insert(self.renew(given).await?);
         let disturbs = self.action(planned).is_some_and(|action| action != NodeAction::Delete) && self.stored().is_complete();
-        if must_be_harmless && disturbs || !self.is_approved(planned, policy).await? {
+        if must_be_harmless && disturbs || !self.is_approved(planned).await? {
             return Ok(Outcome::Skipped);
         }
         match self.action(planned).filter(|_| !self.spec.hooks.is_empty() && !planned.plan.changes.is_empty()) {
-            Some(action) => self.apply_within_hooks(planned, action, policy).await?,
-            None => self.apply_and_record(planned, policy).await?,
+            Some(action) => self.apply_within_hooks(planned, action).await?,
+            None => self.apply_and_record(planned).await?,
         }
         let owed = self.pay_what_is_owed().await?;
         if !planned.template_drift.is_empty() {
@@ -92,9 +91,9 @@ impl Runner {
         Ok(if changed { Outcome::Applied } else { Outcome::Unchanged })
     }
 
-    async fn is_approved(&self, planned: &UnitPlan, policy: &Policy) -> Result<bool> {
+    async fn is_approved(&self, planned: &UnitPlan) -> Result<bool> {
         let summary = Summary { entries: vec![self.summary_entry(&planned.proposal)], ..Summary::default() };
-        let cases = [(&planned.proposal, policy.clone())];
+        let cases = [(&planned.proposal, self.policy)];
         Ok(self.approvals.settle(self.spec.phase, &cases, Some(summary), &self.control.stop).await?[0].is_none())
     }
 
@@ -115,7 +114,7 @@ impl Runner {
         })
     }
 
-    async fn apply_within_hooks(&self, planned: &UnitPlan, action: NodeAction, policy: &Policy) -> Result<()> {
+    async fn apply_within_hooks(&self, planned: &UnitPlan, action: NodeAction) -> Result<()> {
         let (hooks, stored) = (&self.spec.hooks, self.stored());
         let node = self.hook_node(stored.outputs(false));
         let earlier = stored.owed().cloned();
@@ -129,7 +128,7 @@ impl Runner {
         }
         let applied = async {
             self.edit_record(planned, |record| record.never_ready = true).await?;
-            self.apply_and_record(planned, policy).await
+            self.apply_and_record(planned).await
         };
         let result = applied.await;
         if result.is_err() {
@@ -161,14 +160,16 @@ impl Runner {
         Ok(true)
     }
 
-    async fn apply_and_record(&self, planned: &UnitPlan, policy: &Policy) -> Result<()> {
+    async fn apply_and_record(&self, planned: &UnitPlan) -> Result<()> {
         let ledger = &self.context.ledger;
         let applies = !planned.plan.changes.is_empty();
         // All that it tracked has vanished, or its plugins have new addresses.
         let rewritten = match (&planned.job.state, &planned.plan.mended) {
             (Some(state), _) if planned.job.destroy && !applies && !state.is_empty() => Some(State::blank().succeeding(state)?),
             (_, Some(mended)) => Some(mended.clone()),
-            (given, _) => given.clone().filter(|_| self.stored().state.is_none()),
+            // A complete unit always has a state, so that a missing one is noticed.
+            (given, _) if self.stored().state.is_none() => given.clone().or_else(|| (!applies).then(State::blank)),
+            _ => None,
         };
         if (applies || rewritten.is_some())
             && let Some(version) = ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?
@@ -187,7 +188,7 @@ impl Runner {
             ledger.save_state(self.name(), &state).await?;
         }
         if applies {
-            self.apply_with_retries(planned, policy).await?;
+            self.apply_with_retries(planned).await?;
         }
         self.edit_record(planned, |record| {
             record.changed_at = if applies { Timestamp::now() } else { record.changed_at };
@@ -199,7 +200,7 @@ impl Runner {
     }
 
     /// After a failed apply the saved plan is stale, so a retry plans again.
-    async fn apply_with_retries(&self, first: &UnitPlan, policy: &Policy) -> Result<()> {
+    async fn apply_with_retries(&self, first: &UnitPlan) -> Result<()> {
         let (mut planned, mut pauses) = (first.clone(), RETRIES.build());
         while !planned.plan.changes.is_empty() {
             self.control.progress("applying");
@@ -211,7 +212,7 @@ impl Runner {
             let error = self.pause_to_retry(error, &mut pauses).await?;
             planned = self.plan().await?;
             let disturbs_more = first.proposal.class() <= Some(Class::Harmless) && planned.proposal.class() > Some(Class::Harmless);
-            if disturbs_more || !self.is_approved(&planned, policy).await? {
+            if disturbs_more || !self.is_approved(&planned).await? {
                 return Err(error.context("another try would go beyond what was approved"));
             }
         }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Event, Operator, Phase, Question, Summary};
 use crate::error::{Code, Coded};
 use crate::schedule::{Answers, Policy, Proposal, Skip, Topic, Verdict, decide};
+use crate::store::Approval;
 
 pub struct Approvals {
     operator: Arc<dyn Operator>,
@@ -19,6 +20,11 @@ pub struct Approvals {
 impl Approvals {
     pub fn new(operator: Arc<dyn Operator>, prefix: &str) -> Self {
         Self { operator, prefix: prefix.to_owned(), answers: Mutex::default() }
+    }
+
+    /// Has these destructive changes treated like any other.
+    pub async fn allow(&self, approval: &Approval) {
+        self.answers.lock().await.approved_by_id.extend(approval.changes.iter().cloned());
     }
 
     /// For each proposal, why it is skipped, or `None` if it may be applied. Each topic is one question for all its

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::{Event, Operator, StateSaver};
-use crate::engine::{Job, Kind, Plan, State};
+use crate::engine::{Job, Kind, ModuleSource, Plan, State};
 use crate::error::{Code, fail};
 
 /// Runs jobs on this computer or elsewhere. It knows nothing of approvals or hooks.
@@ -18,6 +18,11 @@ pub trait Executor: Send + Sync {
 
     /// How many applies it runs at once.
     fn width(&self) -> usize;
+
+    /// Gets a module ready ahead of its first plan, so that its mistakes show before anything is changed.
+    async fn prepare(&self, _module: &ModuleSource, _stop: &CancellationToken) -> Result<()> {
+        Ok(())
+    }
 
     /// Writes nothing to the store.
     async fn plan(&self, job: &Job, control: &Control) -> Result<Plan>;

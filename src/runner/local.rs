@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Control, Executor, StateFile, StateSaver};
 use crate::engine::process::{self, Transcript};
-use crate::engine::{Driver, Event, Job, Kind, Plan, STATE_FILE, State};
+use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, State};
 use crate::error::{Code, Coded, fail};
 use crate::files;
 use crate::store::{Journal, Ledger};
@@ -39,6 +39,7 @@ impl LocalExecutor {
         let first = self.driver.starting_state(job, stop).await?;
         let earlier = self.ledger.unit(&job.unit).journal.clone().unwrap_or_default();
         let journal = Journal { creating: earlier.creating, ..Journal::of(&[], None) };
+        self.ledger.keep_version(&job.unit, "exec").await?;
         let folder = self.begin(&job.unit, &first, &journal).await?;
         let job = Job { state: Some(first.clone()), ..job.clone() };
         let engine = self.driver.exec(&job, args, &folder, stop);
@@ -182,8 +183,12 @@ impl Executor for LocalExecutor {
         self.driver.limits().applies
     }
 
+    async fn prepare(&self, module: &ModuleSource, stop: &CancellationToken) -> Result<()> {
+        self.driver.module(module, stop).await.map(drop)
+    }
+
     async fn plan(&self, job: &Job, control: &Control) -> Result<Plan> {
-        self.driver.module(&job.module, &control.stop).await?;
+        self.prepare(&job.module, &control.stop).await?;
         let _turn = self.driver.turn_to_plan(&control.stop).await?;
         control.in_time(|stop| async move { self.driver.plan(job, &stop).await }).await
     }

@@ -1,4 +1,27 @@
 //! Takes one unit through plan, hooks, apply and save.
 
+mod applying;
+mod approvals;
+mod builder;
+mod check_runner;
+mod command_hook;
+mod executor;
 pub mod hook;
 pub mod kubernetes;
+mod hooks;
+mod local;
+mod operator;
+mod registry;
+mod saver;
+
+pub use applying::Runner;
+pub use approvals::Approvals;
+pub use builder::RunnerBuilder;
+pub use check_runner::{CheckRunner, UnitPlan, is_among, role};
+pub use command_hook::CommandHook;
+pub use executor::{Control, Executor};
+pub use hooks::Hooks;
+pub use local::LocalExecutor;
+pub use operator::{Event, Intent, Operator, Question, Summary, SummaryEntry, Unattended};
+pub use registry::{Context, Key, Phase, Registry};
+pub use saver::{StateFile, StateSaver};

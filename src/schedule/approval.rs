@@ -7,7 +7,7 @@ use crate::engine::{Action, Change};
 use crate::files::digest;
 use crate::store::{Approval, Fingerprint};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     /// `--yes`.
     pub auto_approve: bool,
@@ -20,7 +20,7 @@ pub struct Policy {
 }
 
 /// What becomes of a unit that has a destructive change.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Destructive {
     /// A question of its own; skipped if questions are answered automatically.
     #[default]
@@ -29,8 +29,6 @@ pub enum Destructive {
     Dismiss,
     /// Treated like any other.
     Allow,
-    /// Treated like any other if each of its destructive changes is among these.
-    Only(BTreeSet<Fingerprint>),
 }
 
 /// In the order in which they are asked.
@@ -62,6 +60,8 @@ pub enum Verdict {
 #[derive(Debug, Default)]
 pub struct Answers {
     approved: HashMap<String, Vec<Proposal>>,
+    /// The destructive changes that `--approve` covers.
+    pub approved_by_id: BTreeSet<Fingerprint>,
     left_over_used: HashSet<String>,
     declined: HashSet<String>,
 }
@@ -113,7 +113,7 @@ pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdic
         (None, _) => Verdict::Apply,
         _ if answers.cover(proposal) => Verdict::Apply,
         (Some(Class::Harmless | Class::Disruptive), _) | (_, Destructive::Allow) => ask(Topic::Changes),
-        (_, Destructive::Only(approved)) if is_among(proposal, approved) => ask(Topic::Changes),
+        _ if is_among(proposal, &answers.approved_by_id) => ask(Topic::Changes),
         (_, Destructive::Dismiss) => Verdict::Skip(Skip::Dismissed),
         _ if policy.auto_approve => Verdict::Skip(Skip::NeedsApproval),
         _ => ask(Topic::DestructiveChanges),

@@ -30,6 +30,12 @@ impl Ledger {
             record: self.unit(unit).record.clone(),
         };
         let numbers = self.version_numbers(unit).await?;
+        // Commands that change nothing, and retries, must not push the versions that matter out.
+        if let Some(&last) = numbers.last()
+            && self.past_version(unit, last).await.is_ok_and(|last| last.state == version.state)
+        {
+            return Ok(last);
+        }
         let number = numbers.last().map_or(1, |last| last + 1);
         self.objects.write(&version_name(unit, number), &serde_json::to_vec(&version)?).await?;
         for old in numbers.iter().rev().skip(VERSIONS_KEPT - 1) {

@@ -61,46 +61,50 @@ impl Ledger {
         let objects = &self.objects;
         let (cluster, marker, files) = futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all("units/"))?;
         let cluster = cluster.map(|bytes| ClusterRecord::decode(&bytes, &objects.place(CLUSTER))).transpose()?;
-        let mut units = BTreeMap::<String, StoredUnit>::new();
+        let mut units = BTreeMap::<String, Vec<_>>::new();
         for (path, bytes) in files {
             if let Some((unit, file)) = path.split_once('/') {
-                self.take_in(units.entry(unit.to_owned()).or_default(), unit, file, bytes);
+                units.entry(unit.to_owned()).or_default().push((file.to_owned(), bytes));
             }
         }
+        let units = units.into_iter().map(|(unit, files)| (unit.clone(), Arc::new(self.assemble(&unit, files)))).collect();
         let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
-        *self.view() = View { cluster, mirror_of, units: units.into_iter().map(|(name, unit)| (name, Arc::new(unit))).collect() };
+        *self.view() = View { cluster, mirror_of, units };
         self.modules.lock().await.clear();
         Ok(())
     }
 
     /// Reads one unit again, after another process has written it for this run.
     pub async fn reload(&self, unit: &str) -> Result<()> {
-        let mut stored = StoredUnit::default();
-        for (file, bytes) in self.objects.read_all(&name(unit, "")).await? {
-            self.take_in(&mut stored, unit, &file, bytes);
-        }
+        let stored = self.assemble(unit, self.objects.read_all(&name(unit, "")).await?);
         self.edit(unit, |known| *known = stored);
         Ok(())
     }
 
-    fn take_in(&self, stored: &mut StoredUnit, unit: &str, file: &str, bytes: Vec<u8>) {
-        let read = match (file, file.strip_suffix(".tfstate")) {
-            (STATE, _) => State::parse(bytes).map(|state| stored.state = Some(state)),
-            (RECORD, _) => decode(&bytes).map(|record| stored.record = Some(record)),
-            (JOURNAL, _) => decode(&bytes).map(|journal| stored.journal = Some(journal)),
-            (_, Some(name)) if name.starts_with(SET_ASIDE) => {
-                State::parse(bytes).map(|state| drop(stored.set_aside.insert(name.to_owned(), state)))
-            }
-            _ => Ok(()),
-        };
-        if let Err(error) = read {
-            let message = format!(
-                "can't read {}: {error}. Nothing was changed. `hullctl state history {unit}` lists earlier versions, \
-                 and `hullctl state restore {unit} VERSION` brings one back.",
-                self.objects.place(&name(unit, file))
-            );
-            stored.unreadable = Some(Coded::new(Code::UnreadableState, message));
+    fn assemble(&self, unit: &str, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> StoredUnit {
+        let (mut stored, mut fault) = (StoredUnit::default(), None);
+        for (file, bytes) in files {
+            let read = match (file.as_str(), file.strip_suffix(".tfstate")) {
+                (STATE, _) => State::parse(bytes).map(|state| stored.state = Some(state)),
+                (RECORD, _) => decode(&bytes).map(|record| stored.record = Some(record)),
+                (JOURNAL, _) => decode(&bytes).map(|journal| stored.journal = Some(journal)),
+                (_, Some(name)) if name.starts_with(SET_ASIDE) => {
+                    State::parse(bytes).map(|state| drop(stored.set_aside.insert(name.to_owned(), state)))
+                }
+                _ => Ok(()),
+            };
+            fault = fault.or(read.err().map(|error| (file, error.to_string())));
         }
+        let is_missing = stored.is_complete() && stored.state.is_none();
+        stored.unreadable = fault.or(is_missing.then(|| (STATE.to_owned(), "it is missing".to_owned()))).map(|(file, why)| {
+            let message = format!(
+                "can't read {}: {why}. Bring back a copy with `hullctl state push {unit} FILE`, or an earlier version \
+                 with `hullctl state history {unit}` and `hullctl state restore {unit} VERSION`.",
+                self.objects.place(&name(unit, &file))
+            );
+            Coded::new(Code::UnreadableState, message)
+        });
+        stored
     }
 
     /// The cluster's record, if the store has one.
@@ -232,7 +236,7 @@ impl Ledger {
     /// Forgets a unit that holds nothing. Its history stays.
     pub async fn remove_unit(&self, unit: &str) -> Result<()> {
         anyhow::ensure!(!self.unit(unit).may_hold_resources(), "{unit} still holds resources after its deletion");
-        for file in [STATE, RECORD] {
+        for file in [RECORD, STATE] {
             self.objects.remove(&name(unit, file)).await?;
         }
         self.view().units.remove(unit);

@@ -24,6 +24,8 @@ pub struct ClusterRecord {
     /// Every zone that the cluster ever had, so that no number is given twice.
     pub zones: BTreeMap<String, u32>,
     pub life: Life,
+    /// It was made from states that were there before it, so it may have been in service.
+    pub adopted: bool,
     pub join_token: String,
     /// What an `--approve` covered, for as long as some of it is left.
     pub approval: Option<Approval>,
@@ -205,7 +207,8 @@ impl StoredUnit {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.complete)
+        let is_deleted = self.owed().is_some_and(|owed| owed.action == NodeAction::Delete) && !self.holds_resources();
+        self.record.as_ref().is_some_and(|record| record.complete) && !is_deleted
     }
 
     /// It has a state that no record accounts for.

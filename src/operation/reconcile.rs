@@ -1,0 +1,224 @@
+//! Making the cluster match the file: the part that converge and bootstrap share.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result};
+use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::Semaphore;
+
+use super::fleet::Fleet;
+use super::recover::recover;
+use super::target::{Found, Target};
+use super::variables::Wanted;
+use super::{Options, Report, Session};
+use crate::config::Cluster;
+use crate::engine::Pins;
+use crate::error::{Code, Coded, OrCode, fail};
+use crate::runner::{Phase, Registry, UnitPlan};
+use crate::schedule::{Class, Halt, Next, Node, Outcome, Rules, Schedule, Work, match_approval};
+use crate::store::{ClusterRecord, Life, StoreUrl};
+
+const SURVEYED_AT_ONCE: usize = 16;
+
+pub(super) struct Reconciliation<'a> {
+    pub session: &'a Session,
+    pub cluster: &'a Cluster,
+    pub options: &'a Options,
+    pub phase: Phase,
+}
+
+impl Reconciliation<'_> {
+    /// The plugin versions to start from.
+    pub fn pins(&self, record: &ClusterRecord) -> Pins {
+        if self.options.upgrade_plugins { Pins::default() } else { record.plugins.clone() }
+    }
+
+    /// The caller holds the lock. `report` is filled in however this ends.
+    pub async fn run(&self, registry: &Registry, mut record: ClusterRecord, given: BTreeMap<String, UnitPlan>, report: &mut Report) -> Result<()> {
+        let Self { session, cluster, options, phase } = *self;
+        record.engine = registry.context().executor.engine();
+        let wanted = Wanted::new(cluster, record, &session.ledger)?;
+        self.check_store_is_outside().await?;
+        recover(session, registry, options).await?;
+        let mut fleet = Fleet::of(session, registry, options, &wanted, phase).await?;
+        let result = self.plan_and_apply(&mut fleet, &wanted, given).await;
+        *report = fleet.report();
+        result
+    }
+
+    async fn plan_and_apply(&self, fleet: &mut Fleet<'_>, wanted: &Wanted, given: BTreeMap<String, UnitPlan>) -> Result<()> {
+        fleet.plan_all(wanted, given).await?;
+        if fleet.targets[0].error().is_some() {
+            return Ok(());
+        }
+        fleet.check_account()?;
+        if let Some(id) = &self.options.approve {
+            let proposals: Vec<_> = fleet.selected().filter_map(Target::proposal).collect();
+            let approval = match_approval(id, &fleet.record.uuid, &proposals, fleet.record.approval.as_ref()).map_err(Coded::from)?;
+            fleet.registry.approvals().allow(&approval).await;
+            fleet.record.approval = Some(approval);
+        }
+        fleet.approve(self.phase, |_| true).await?;
+        // A run in which nothing is approved leaves the store as it was.
+        let goes_ahead = |target: &Target| target.skip.is_none() && target.proposal().is_some() && !target.is_done();
+        if !fleet.selected().all(Target::is_done) && !fleet.selected().any(goes_ahead) {
+            hold_for_base(fleet);
+            return Ok(());
+        }
+        self.begin(fleet).await?;
+        let applied = self.apply(fleet).await;
+        let saved = self.save_record(fleet).await;
+        applied.and(saved).and(fleet.check_not_stopped())
+    }
+
+    async fn begin(&self, fleet: &mut Fleet<'_>) -> Result<()> {
+        let ledger = &self.session.ledger;
+        if ledger.record().is_none_or(|old| old.uuid != fleet.record.uuid) {
+            tracing::info!("Keeping the cluster `{}` in the store {}.", ledger.prefix(), ledger.store().url());
+            if !fleet.record.adopted {
+                ledger.clear_history().await?;
+            }
+        }
+        self.save_record(fleet).await?;
+        ledger.catch_up_mirrors().await?;
+        fleet.forget_empty_units().await
+    }
+
+    async fn save_record(&self, fleet: &mut Fleet<'_>) -> Result<()> {
+        // A module that is only being deleted has its own, older versions.
+        for plan in fleet.targets.iter().filter(|target| target.wanted).filter_map(Target::plan) {
+            fleet.record.plugins.extend(&plan.plan.pins);
+        }
+        if fleet.targets.iter().all(|target| target.is_done() && target.result.is_some()) {
+            (fleet.record.life, fleet.record.approval) = (Life::Complete, None);
+        }
+        self.session.ledger.save_cluster(&fleet.record).await
+    }
+
+    async fn apply(&self, fleet: &mut Fleet<'_>) -> Result<()> {
+        fleet.apply_all(|target| target.node.is_none() && target.selected).await;
+        if fleet.targets[0].error().is_some() {
+            return Ok(());
+        }
+        hold_for_base(fleet);
+        let is_due = |target: &&Target| matches!(target.found, Found::Deferred) && target.skip.is_none();
+        let deferred: Vec<_> = fleet.targets.iter().filter(is_due).map(|target| target.name.clone()).collect();
+        if !deferred.is_empty() {
+            fleet.plan(|target| deferred.contains(&target.name)).await?;
+            fleet.warn(self.cluster);
+            fleet.approve(self.phase, |target| deferred.contains(&target.name)).await?;
+        }
+        let rules = Rules {
+            order_matters: !self.session.hooks_of(self.cluster).is_empty() || self.cluster.groups.iter().any(|group| group.cloud_config.is_some()),
+            probed: fleet.hooks.check_readiness(),
+            troubled: fleet.targets.iter().any(|target| target.error().is_some()),
+        };
+        let mut schedule = Schedule::new(fleet.targets.iter().filter_map(|target| self.node(target)).collect(), rules);
+        follow(fleet, &mut schedule).await?;
+        match schedule.halt() {
+            Some(Halt::Refused(refusal)) => return Err(Coded::from(refusal.clone()).into()),
+            Some(Halt::OneMasterPerRun) => fleet.notes.push(
+                "No readiness check is configured, so a run disrupts at most one master. Run the command again once that \
+                 master is healthy, or set `hooks.ready` or `kubernetes` to roll in one go."
+                    .to_owned(),
+            ),
+            Some(Halt::CreationPending) => fleet.notes.push("No node is removed until the new ones are there.".to_owned()),
+            Some(Halt::Failure) | None => {}
+        }
+        Ok(())
+    }
+
+    fn node(&self, target: &Target) -> Option<Node> {
+        let node = target.node.as_ref()?;
+        let work = match target.class() {
+            _ if !target.wanted && target.stored.may_hold_resources() => Work::Remove,
+            _ if target.wanted && !target.exists() => Work::Create,
+            Some(Class::Disruptive | Class::Destructive) => Work::Disrupt,
+            _ if target.owes => Work::Finish,
+            _ => Work::Update,
+        };
+        let is_blocked = target.error().is_some() || target.stored.check_usable(&target.name).is_err();
+        Some(Node {
+            name: target.name.clone(),
+            group: node.group.clone(),
+            index: node.index,
+            max_unavailable: self.cluster.group(&node.group).map_or(node.max_unavailable, |group| group.max_unavailable),
+            wanted: target.wanted,
+            exists: target.exists(),
+            down: is_blocked || target.plan().is_some_and(|plan| target.planner.machine_has_vanished(plan)),
+            suspect: target.stored.record.as_ref().is_some_and(|record| record.never_ready) || self.options.replace.contains(&target.name),
+            work: target.selected.then_some(work),
+            held: target.skip.is_some() || target.proposal().is_none(),
+        })
+    }
+
+    /// A cluster that is down could not be repaired from a store inside it.
+    async fn check_store_is_outside(&self) -> Result<()> {
+        let store = StoreUrl::parse(self.session.ledger.store().url(), &self.cluster.address.dir);
+        let (Ok(StoreUrl::Kubernetes { context, .. }), Some(own)) = (store, &self.cluster.kubernetes) else { return Ok(()) };
+        let server = async |kubeconfig, context| crate::kubernetes::config(kubeconfig, context).await.ok().map(|config| config.cluster_url);
+        let of_store = server(None, context.as_deref()).await;
+        if of_store.is_some() && of_store == server(own.kubeconfig.as_deref(), own.context.as_deref()).await {
+            fail!(
+                Refused,
+                "the store {} is inside the very cluster that it describes, and would be lost with it. Move it with \
+                 `hullctl state migrate --to URL`.",
+                self.session.ledger.store().url()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Nodes that wait for the base's new outputs share its fate if it is skipped.
+fn hold_for_base(fleet: &mut Fleet<'_>) {
+    let base = &fleet.targets[0];
+    let is_awaited = !base.exists() || base.plan().is_some_and(|plan| !plan.plan.changes.outputs.is_empty());
+    if base.selected && base.outcome() == Outcome::Skipped && is_awaited {
+        let skip = base.skip;
+        let waiting = fleet.targets.iter_mut().filter(|target| matches!(target.found, Found::Deferred | Found::Creation(_)));
+        waiting.for_each(|target| target.skip = skip.or(Some(crate::schedule::Skip::NeedsApproval)));
+    }
+}
+
+async fn follow(fleet: &mut Fleet<'_>, schedule: &mut Schedule) -> Result<()> {
+    let indexes: HashMap<_, _> = fleet.targets.iter().enumerate().map(|(index, target)| (target.name.clone(), index)).collect();
+    // Bounds the hooks as well as the engines.
+    let places = Semaphore::new(fleet.registry.context().executor.width());
+    let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
+    loop {
+        match schedule.next_step() {
+            Next::Start(names) => running.extend(names.iter().map(|name| {
+                let (turn, places) = (fleet.turn(indexes[name]), &places);
+                async move { (places.acquire().await, turn.await).1 }
+            })),
+            Next::Survey(names) => match survey(fleet, names.iter().map(|name| indexes[name]).collect()).await {
+                Ok(unready) => schedule.observed(unready),
+                Err(error) => {
+                    schedule.stop(Halt::Failure);
+                    result = Err(error);
+                }
+            },
+            Next::Wait => {
+                let turn = running.next().await.context("the schedule waits only for what is running")?;
+                let name = fleet.targets[turn.index].name.clone();
+                schedule.finished(&name, fleet.end_turn(turn));
+            }
+            Next::Done => return result,
+        }
+    }
+}
+
+/// The names of those that are not ready.
+async fn survey(fleet: &Fleet<'_>, indexes: Vec<usize>) -> Result<Vec<String>> {
+    let planners: Vec<_> = indexes.into_iter().map(|index| fleet.targets[index].planner.clone()).collect();
+    let asked = planners.into_iter().map(|planner| async move {
+        let why = planner.survey().await?;
+        Ok::<_, anyhow::Error>(why.inspect(|why| tracing::info!("{} is not ready: {why}", planner.name())).map(|_| planner.name().to_owned()))
+    });
+    let answers = futures::stream::iter(asked.collect::<Vec<_>>()).buffer_unordered(SURVEYED_AT_ONCE).try_collect::<Vec<_>>();
+    let answers = fleet.session.shutdown.token().run_until_cancelled(answers).await.ok_or_else(Coded::interrupted)?;
+    let hint = "can't tell which nodes are ready. If the cluster's API is down, repair it with `--replace NODE --skip-hooks`";
+    Ok(answers.context(hint).or_code(Code::NotReady)?.into_iter().flatten().collect())
+}

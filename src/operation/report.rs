@@ -1,0 +1,130 @@
+//! What a command found and did. As JSON this is a public contract: add to it, and rename nothing.
+
+use serde::Serialize;
+
+use crate::engine::{Action, Change};
+use crate::error::{Code, Coded};
+use crate::runner::Summary;
+use crate::schedule::Outcome;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub version: u32,
+    /// What remains when the command ends; the worst unit decides.
+    pub status: Status,
+    /// That of the destructive changes that remain.
+    pub approval_id: Option<String>,
+    pub error: Option<Coded>,
+    pub units: Vec<UnitReport>,
+    /// Why changes were left, and what else the operator should know.
+    pub notes: Vec<String>,
+    /// What remains, for people.
+    #[serde(skip)]
+    pub summary: Summary,
+    /// All that remains was dismissed.
+    #[serde(skip)]
+    pub dismissed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    InSync,
+    Changed,
+    Destructive,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct UnitReport {
+    pub name: String,
+    /// `None` for the base.
+    pub group: Option<String>,
+    /// What was found.
+    pub status: UnitStatus,
+    /// `None` in a check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    pub changes: Vec<ChangeReport>,
+    pub error: Option<Coded>,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnitStatus {
+    Ok,
+    Changed,
+    DestructivelyChanged,
+    /// Wanted, and has no state.
+    Absent,
+    /// Has a state, and is not wanted.
+    Abandoned,
+    Error,
+    /// Can't be planned until the base has changed.
+    Deferred,
+    /// A live run is applying it.
+    Busy,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ChangeReport {
+    pub address: String,
+    pub action: Action,
+    pub attributes: Vec<String>,
+    pub drifted: bool,
+}
+
+impl From<&Change> for ChangeReport {
+    fn from(change: &Change) -> Self {
+        let attributes = change.attributes.iter().map(|attribute| attribute.name.clone()).collect();
+        Self { address: change.address.clone(), action: change.action, attributes, drifted: change.drifted }
+    }
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        let (units, notes, summary) = Default::default();
+        Self { version: 1, status: Status::InSync, approval_id: None, error: None, units, notes, summary, dismissed: false }
+    }
+}
+
+impl Report {
+    /// The report of a command that could not begin.
+    pub fn of_error(error: anyhow::Error) -> Self {
+        Self::default().ending(Err(error))
+    }
+
+    /// 0 if nothing is left to do, 2 if changes remain, 1 after an error.
+    pub fn exit_code(&self) -> u8 {
+        match self.status {
+            Status::Error => 1,
+            Status::InSync => 0,
+            _ if self.dismissed => 0,
+            _ => 2,
+        }
+    }
+
+    /// The units that have an error of their own.
+    pub fn failures(&self) -> impl Iterator<Item = (&str, &Coded)> {
+        self.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.error.as_ref()?)))
+    }
+
+    /// With the command's own error, or else one that names the failed units.
+    pub(super) fn ending(mut self, result: anyhow::Result<()>) -> Self {
+        self.error = result.err().as_ref().map(Coded::from).or_else(|| self.error_of_units());
+        if self.error.is_some() {
+            self.status = Status::Error;
+        }
+        self
+    }
+
+    fn error_of_units(&self) -> Option<Coded> {
+        const NAMED: usize = 5;
+        let (names, errors): (Vec<_>, Vec<_>) = self.failures().unzip();
+        let code = errors.iter().map(|error| error.code).min_by_key(|code| *code == Code::Interrupted)?;
+        let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+        Some(Coded::new(code, format!("{}{more} failed", names[..names.len().min(NAMED)].join(", "))))
+    }
+}

@@ -1,0 +1,136 @@
+//! What a command runs with.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+
+use crate::config::{Address, Cluster};
+use crate::engine::{Driver, DriverOptions, Engine, Kind, Limits, Pins};
+use crate::error::{Code, OrCode};
+use crate::files::Folders;
+use crate::runner::hook::Hook;
+use crate::runner::kubernetes::KubernetesHook;
+use crate::runner::{CommandHook, Context, Executor, Hooks, LocalExecutor, Operator, Registry, StateSaver, Unattended};
+use crate::schedule::Destructive;
+use crate::shutdown::Shutdown;
+use crate::store::{Ledger, Store, StoreUrl};
+
+/// How long a failing write to the store is repeated.
+const STORE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// One cluster's store, and the means to work on it. Run one command at a time on it.
+#[derive(Clone)]
+pub struct Session {
+    pub ledger: Arc<Ledger>,
+    pub operator: Arc<dyn Operator>,
+    pub shutdown: Shutdown,
+    /// A name or a path; by default the cluster's own engine.
+    pub engine: Option<String>,
+    pub driver: DriverOptions,
+    /// For each plan and each apply.
+    pub timeout: Option<Duration>,
+    pub lock_timeout: Duration,
+    /// Called after those of the cluster file.
+    pub hooks: Vec<Arc<dyn Hook>>,
+    /// They get every state, beside the store and its mirrors.
+    pub savers: Vec<Arc<dyn StateSaver>>,
+}
+
+/// What the operator allows and asks for. Each command reads the fields that it has flags for.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Approves all but destructive changes; for destroy, all.
+    pub yes: bool,
+    pub destructive: Destructive,
+    /// The ID of the destructive changes that are approved.
+    pub approve: Option<String>,
+    /// What can't be found in the cloud really isn't there.
+    pub assume_absent: bool,
+    /// Names of units or groups; empty for all.
+    pub only: Vec<String>,
+    /// Nodes whose machine is to be made anew.
+    pub replace: Vec<String>,
+    pub skip_hooks: bool,
+    pub upgrade_plugins: bool,
+    /// Destroy what a failed first bootstrap has made.
+    pub rollback: bool,
+    /// Leave every change that could disturb or delete a machine.
+    pub harmless_only: bool,
+}
+
+impl Session {
+    /// On the store and the mirrors that a cluster file names.
+    pub async fn open(address: &Address) -> Result<Self> {
+        let parse = |url, key| StoreUrl::parse(url, &address.dir).context(key).or_code(Code::InvalidInput);
+        let store = parse(&address.store, "state.store")?;
+        let mut mirrors = Vec::new();
+        for mirror in &address.mirrors {
+            // A mirror that is being read as the store is not its own mirror.
+            if let Some(mirror) = Some(parse(mirror, "state.mirrors")?).filter(|mirror| *mirror != store) {
+                mirrors.push(mirror.open().await.or_code(Code::Store)?);
+            }
+        }
+        Self::new(store.open().await.or_code(Code::Store)?, mirrors, &address.prefix)
+    }
+
+    /// On a store of the caller's. It is unattended, and has no provider host until `driver.provider_host` names one.
+    pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str) -> Result<Self> {
+        Ok(Self {
+            ledger: Ledger::new(store, mirrors, prefix, STORE_PATIENCE),
+            operator: Arc::new(Unattended),
+            shutdown: Shutdown::default(),
+            engine: None,
+            driver: DriverOptions { folders: Folders::from_env()?, limits: Limits::fitting(false), provider_host: None },
+            timeout: None,
+            lock_timeout: Duration::ZERO,
+            hooks: Vec::new(),
+            savers: Vec::new(),
+        })
+    }
+
+    /// The session for one command, whose stop doesn't outlast that command.
+    pub(super) fn scope(&self) -> Self {
+        Self { shutdown: self.shutdown.scope(), ..self.clone() }
+    }
+
+    /// Runs `work` on the loaded and locked cluster.
+    pub(super) async fn locked<T>(&self, command: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.ledger.locked(command, self.lock_timeout, self.shutdown.token(), work).await
+    }
+
+    pub(super) async fn local_executor(&self, uuid: &str, recorded: Option<Kind>, pins: &Pins) -> Result<LocalExecutor> {
+        let engine = Engine::find(self.engine.as_deref(), recorded, &self.driver.folders).await.or_code(Code::InvalidInput)?;
+        tracing::debug!("Using {} {} at {}.", engine.kind, engine.version, engine.path.display());
+        Ok(LocalExecutor::new(Driver::new(engine, uuid, pins, self.driver.clone())?, self.ledger.clone()))
+    }
+
+    /// Runs `work` with a registry, and ends the executor's processes afterwards.
+    pub(super) async fn with_registry<T>(
+        &self,
+        uuid: &str,
+        recorded: Option<Kind>,
+        pins: &Pins,
+        work: impl AsyncFnOnce(&Registry) -> Result<T>,
+    ) -> Result<T> {
+        let executor: Arc<dyn Executor> = Arc::new(self.local_executor(uuid, recorded, pins).await?);
+        let Self { ledger, operator, shutdown, timeout, .. } = self.clone();
+        let result = work(&Registry::new(Context { executor: executor.clone(), ledger, operator, shutdown, timeout })).await;
+        executor.close().await;
+        result
+    }
+
+    /// The drain comes first, so that a command's `before`, which may be beyond undoing, runs only on an empty node.
+    pub(super) fn hooks_of(&self, cluster: &Cluster) -> Hooks {
+        let (commands, timeout) = (cluster.hooks.clone(), cluster.hook_timeout);
+        let mut each: Vec<Arc<dyn Hook>> = Vec::new();
+        if let Some(section) = cluster.kubernetes.clone() {
+            each.push(Arc::new(KubernetesHook::new(section.kubeconfig, section.context, timeout)));
+        }
+        if [&commands.before, &commands.ready, &commands.after].iter().any(|command| command.is_some()) {
+            each.push(Arc::new(CommandHook { commands, dir: cluster.address.dir.clone(), timeout }));
+        }
+        each.extend(self.hooks.iter().cloned());
+        Hooks { each, timeout }
+    }
+}

@@ -1,0 +1,160 @@
+//! Working on states by hand.
+
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Session;
+use super::variables::{Wanted, recorded_inputs};
+use crate::config::{BASE, Cluster, Step, suggestion};
+use crate::engine::{Job, ModuleSource, State, Variables};
+use crate::error::{Coded, fail};
+use crate::runner::{Executor, Question};
+use crate::schedule::split_name;
+use crate::store::{Journal, Ledger, Store, UnitRecord};
+
+/// Fails, with the nearest name, unless the loaded store has this unit.
+pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
+    let units = ledger.units();
+    if !units.contains_key(unit) {
+        fail!(InvalidInput, "the cluster `{}` has no unit `{unit}`. {}", ledger.prefix(), suggestion(unit, units.keys()));
+    }
+    Ok(())
+}
+
+/// Fails unless a unit of this cluster could have this name.
+pub fn check_name(ledger: &Ledger, unit: &str) -> Result<()> {
+    let is_plain = unit.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '-'));
+    if unit == BASE || is_plain && split_name(ledger.prefix(), unit).is_some() { Ok(()) } else { check_known(ledger, unit) }
+}
+
+/// Makes `state` the unit's, as its next serial, after asking unless `yes`. `force` lets it have another lineage.
+pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force: bool) -> Result<()> {
+    let session = &session.scope();
+    let work = async {
+        prepare(session, unit).await?;
+        if let Some(own) = session.ledger.unit(unit).state.as_ref().filter(|own| own.lineage() != state.lineage() && !own.is_empty() && !force) {
+            fail!(
+                Refused,
+                "this is not a state of {unit}: its lineage is {}, not {}. If it is meant to take that one's place, pass --force.",
+                state.lineage(),
+                own.lineage()
+            );
+        }
+        replace(session, unit, state, None, "push", yes).await
+    };
+    session.locked("state push", work).await
+}
+
+/// Brings back an earlier version's state, variables and templates, as the next serial.
+pub async fn restore(session: &Session, unit: &str, version: &str, yes: bool) -> Result<()> {
+    let session = &session.scope();
+    let work = async {
+        session.ledger.cluster()?;
+        prepare(session, unit).await?;
+        let (state, record) = session.ledger.version(unit, version).await?;
+        replace(session, unit, state, record, "restore", yes).await
+    };
+    session.locked("state restore", work).await
+}
+
+async fn prepare(session: &Session, unit: &str) -> Result<()> {
+    let ledger = &session.ledger;
+    // A store that has no cluster yet may be given states, which bootstrap then offers to use.
+    let record = ledger.record().map(|_| ledger.cluster()).transpose()?;
+    check_name(ledger, unit)?;
+    ledger.prepare_to_write().await?;
+    // Only an open journal means that an engine may still have a newer state.
+    if let Some(record) = record.filter(|_| ledger.unit(unit).journal.is_some()) {
+        let executor = session.local_executor(&record.uuid, Some(record.engine), &record.plugins).await?;
+        executor.collect(session.lock_timeout, session.shutdown.token()).await?;
+    }
+    Ok(())
+}
+
+async fn replace(session: &Session, unit: &str, state: State, record: Option<UnitRecord>, reason: &str, yes: bool) -> Result<()> {
+    let (ledger, stop) = (&session.ledger, session.shutdown.token());
+    let stored = ledger.unit(unit);
+    let tracked = stored.state.iter().chain(stored.set_aside.values()).flat_map(State::instances);
+    let (mut forgotten, redactor) = (Vec::new(), stored.redactor());
+    for one in tracked.filter(|one| !state.tracks(one)) {
+        let line = format!("{} (id {})", one.address, redactor.redact(one.id.as_deref().unwrap_or("unknown")));
+        if !forgotten.contains(&line) {
+            tracing::warn!("{unit} would forget {line}, which stays in the cloud if it exists.");
+            forgotten.push(line);
+        }
+    }
+    if !yes && !session.operator.is_present() {
+        fail!(ApprovalRequired, "there is no terminal to ask on. Nothing was changed. Pass --yes to replace the state of {unit}.");
+    }
+    let question = Question::ReplaceState { unit: unit.to_owned(), forgotten };
+    if !yes && !stop.run_until_cancelled(session.operator.confirm(question)).await.ok_or_else(Coded::interrupted)? {
+        fail!(Declined, "the state of {unit} is left as it was");
+    }
+
+    ledger.keep_version(unit, reason).await?;
+    let next = stored.state.as_ref().map(|own| state.succeeding(own)).transpose()?.unwrap_or(state);
+    ledger.save_state(unit, &next).await?;
+    if let Some(past) = record {
+        let owed = stored.owed().cloned();
+        ledger.save_record(unit, &UnitRecord { owed, changed_at: jiff::Timestamp::now(), ..past }).await?;
+    }
+    ledger.retire_set_aside(unit).await?;
+    ledger.close_journal(unit, stored.journal.clone().unwrap_or_else(Journal::default)).await?;
+    tracing::info!("{unit} now has this state, as serial {}. `hullctl check` shows what that means.", next.serial());
+    Ok(())
+}
+
+/// Runs one engine command on a unit, locked and saved. It gets the file's templates and variables if `cluster` wants
+/// the unit, and otherwise the recorded ones.
+pub async fn exec(session: &Session, cluster: Option<&Cluster>, unit: &str, args: &[String]) -> Result<ExitStatus> {
+    let session = &session.scope();
+    let (ledger, stop) = (&session.ledger, session.shutdown.token());
+    let work = async {
+        let record = ledger.living_cluster()?;
+        ledger.prepare_to_write().await?;
+        let executor = session.local_executor(&record.uuid, Some(record.engine), &record.plugins).await?;
+        executor.collect(session.lock_timeout, stop).await?;
+        let wanted = cluster.map(|cluster| Wanted::new(cluster, record, ledger)).transpose()?;
+        let (module, variables) = inputs(ledger, wanted.as_deref(), unit).await?;
+        let stored = ledger.unit(unit);
+        stored.unreadable.clone().map_or(Ok(()), Err)?;
+        let job = Job { unit: unit.to_owned(), module, variables, state: stored.state.clone(), destroy: false, replace: Vec::new() };
+        executor.exec(&job, args, stop).await
+    };
+    session.locked("exec", work).await
+}
+
+async fn inputs(ledger: &Ledger, wanted: Option<&Wanted>, unit: &str) -> Result<(Arc<ModuleSource>, Variables)> {
+    let stored = ledger.unit(unit);
+    // What an apply that was cut off has made belongs to the templates that it ran with.
+    if let Some(record) = stored.record.as_ref().filter(|_| stored.journal.is_some()) {
+        let inputs = record.latest_inputs();
+        return Ok((ledger.module(&inputs.module).await?, inputs.variables.clone()));
+    }
+    if let Some(wanted) = wanted {
+        let node = wanted.nodes()?.into_iter().find(|(name, ..)| name == unit).map(|(_, node, _)| node);
+        if node.is_some() || unit == BASE {
+            let step = node.as_ref().map_or(Step::BaseInfrastructure, |node| Step::of_group(&node.group));
+            return Ok((wanted.cluster.modules[&step].clone(), wanted.variables(node.as_ref())?));
+        }
+    }
+    check_known(ledger, unit)?;
+    recorded_inputs(ledger, unit).await
+}
+
+/// Moves the cluster to `target`, verifies the copy, and leaves the old store refusing further runs. With the store
+/// itself as the target, promotes a mirror.
+pub async fn migrate(session: &Session, target: Arc<dyn Store>) -> Result<()> {
+    let session = &session.scope();
+    // The mirrors follow the new store from its first run on; they must not be told that the cluster has left.
+    let alone = |store| Ledger::new(store, Vec::new(), session.ledger.prefix(), session.ledger.patience());
+    let (source, destination) = (alone(session.ledger.store().clone()), alone(target.clone()));
+    let (timeout, stop) = (session.lock_timeout, session.shutdown.token());
+    let work = async {
+        let migration = source.migrate(&*target);
+        if source.store().url() == target.url() { migration.await } else { destination.locked("state migrate", timeout, stop, migration).await }
+    };
+    source.locked("state migrate", timeout, stop, work).await
+}
