@@ -1,12 +1,13 @@
 //! Builds and keeps the machines under a Kubernetes cluster by driving Terraform or OpenTofu.
 
+pub mod cli;
 pub mod config;
 pub mod engine;
 pub mod error;
 pub mod files;
 pub mod kubernetes;
-pub mod pod;
 pub mod operation;
+pub mod pod;
 pub mod runner;
 pub mod schedule;
 pub mod shutdown;

@@ -30,7 +30,9 @@ impl Shutdown {
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
                     match shutdown.signal.set(kind.as_raw_value()) {
-                        Ok(()) => tracing::warn!("Stopping: nothing new starts, and running engines save their states."),
+                        Ok(()) => {
+                            tracing::warn!("Stopping: nothing new starts, and running engines save their states.")
+                        }
                         Err(_) => tracing::warn!("Still waiting for the engines to save their states."),
                     }
                     shutdown.token.cancel();

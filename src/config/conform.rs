@@ -27,19 +27,23 @@ impl Schema {
         let Some(value) = document.value.pointer_mut(pointer) else { return };
         normalise(&self.json, value);
         let value = value.clone();
-        let problems: Vec<_> = self.validator.iter_errors(&value).flat_map(|error| self.explain(&error, pointer, document)).collect();
+        let problems: Vec<_> =
+            self.validator.iter_errors(&value).flat_map(|error| self.explain(&error, pointer, document)).collect();
         document.problems.extend(problems);
     }
 
     fn explain(&self, error: &ValidationError, root: &str, document: &Document) -> Vec<Problem> {
         let pointer = format!("{root}{}", error.instance_path());
         let keyword_path = error.schema_path().to_string();
-        let schema = keyword_path.rsplit_once('/').and_then(|(path, _)| self.json.pointer(path)).unwrap_or(&Value::Null);
+        let schema =
+            keyword_path.rsplit_once('/').and_then(|(path, _)| self.json.pointer(path)).unwrap_or(&Value::Null);
         let value = error.instance().as_ref();
         let message = match error.kind() {
             Kind::AdditionalProperties { unexpected } => {
                 let valid = || schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
-                let unknown = |key: &String| Problem::new(child(&pointer, key), format!("unknown key. {}", suggestion(key, valid())));
+                let unknown = |key: &String| {
+                    Problem::new(child(&pointer, key), format!("unknown key. {}", suggestion(key, valid())))
+                };
                 return unexpected.iter().map(unknown).collect();
             }
             Kind::Required { property } => {
@@ -52,14 +56,17 @@ impl Schema {
             }
             Kind::Type { .. } => {
                 let wanted: Vec<_> = types(schema).filter(|name| *name != "null").map(noun).collect();
-                let found = if value.is_array() || value.is_object() { noun(type_of(value)).into() } else { brief(value) };
+                let found =
+                    if value.is_array() || value.is_object() { noun(type_of(value)).into() } else { brief(value) };
                 format!("must be {}, not {found}", wanted.join(" or "))
             }
             Kind::Enum { options } => {
                 let valid = options.as_array().into_iter().flatten().map(plain);
                 format!("{} is not allowed. {}", brief(value), suggestion(&plain(value), valid))
             }
-            Kind::Format { format } if format == "cidr" => format!("{} is not a CIDR such as 10.0.0.0/16", brief(value)),
+            Kind::Format { format } if format == "cidr" => {
+                format!("{} is not a CIDR such as 10.0.0.0/16", brief(value))
+            }
             Kind::Pattern { pattern } => described(&format!("{} doesn't match {pattern}.", brief(value)), schema),
             Kind::FalseSchema => "is not allowed here, as with this layout. Remove it.".to_owned(),
             _ => error.masked_with(brief(value)).to_string(),
@@ -119,7 +126,11 @@ fn normalise(schema: &Value, value: &mut Value) {
 }
 
 fn types(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice).iter().filter_map(Value::as_str)
+    schema["type"]
+        .as_array()
+        .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice)
+        .iter()
+        .filter_map(Value::as_str)
 }
 
 fn allows(schema: &Value, name: &str) -> bool {
@@ -164,6 +175,8 @@ fn described(message: &str, schema: &Value) -> String {
 
 /// An IPv4 network, with no bits set beyond its length.
 fn is_cidr(text: &str) -> bool {
-    let parsed = text.split_once('/').and_then(|(address, length)| address.parse::<Ipv4Addr>().ok().zip(length.parse::<u32>().ok()));
+    let parsed = text
+        .split_once('/')
+        .and_then(|(address, length)| address.parse::<Ipv4Addr>().ok().zip(length.parse::<u32>().ok()));
     parsed.is_some_and(|(address, length)| length <= 32 && address.to_bits().checked_shl(length).unwrap_or(0) == 0)
 }

@@ -59,10 +59,12 @@ impl Document {
     /// Fails with every problem so far, one to a line.
     pub fn finish(&self) -> Result<()> {
         const LISTED: usize = 50;
-        let mut lines: Vec<_> = self.problems.iter().map(|one| (self.outline.line(&one.pointer), self.place(one))).collect();
+        let mut lines: Vec<_> =
+            self.problems.iter().map(|one| (self.outline.line(&one.pointer), self.place(one))).collect();
         lines.sort();
         lines.dedup();
-        let more = if lines.len() > LISTED { format!("\n... and {} more", lines.len() - LISTED) } else { String::new() };
+        let more =
+            if lines.len() > LISTED { format!("\n... and {} more", lines.len() - LISTED) } else { String::new() };
         let lines: Vec<_> = lines.into_iter().take(LISTED).map(|(_, text)| text).collect();
         if !lines.is_empty() {
             fail!(InvalidInput, "{}{more}", lines.join("\n"));
@@ -77,9 +79,11 @@ impl Document {
 
     fn convert(&mut self, yaml: Yaml, pointer: &str, dir: &Path) -> Value {
         match yaml {
-            Yaml::Sequence(items) => {
-                items.into_iter().enumerate().map(|(index, item)| self.convert(item, &child(pointer, index), dir)).collect()
-            }
+            Yaml::Sequence(items) => items
+                .into_iter()
+                .enumerate()
+                .map(|(index, item)| self.convert(item, &child(pointer, index), dir))
+                .collect(),
             Yaml::Mapping(entries) => Value::Object(self.convert_mapping(entries, pointer, dir)),
             Yaml::Tagged(tagged) => {
                 let text = match tagged.value.as_str() {

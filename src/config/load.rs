@@ -37,7 +37,11 @@ impl ClusterText {
         let (text, name, dir) = if path == Path::new("-") {
             (read_text(std::io::stdin()).context("can't read standard input"), "<stdin>".to_owned(), PathBuf::from("."))
         } else if !path.exists() {
-            crate::error::fail!(InvalidInput, "{} doesn't exist. Name the cluster file with -f, or write one with `hullctl init`.", path.display());
+            crate::error::fail!(
+                InvalidInput,
+                "{} doesn't exist. Name the cluster file with -f, or write one with `hullctl init`.",
+                path.display()
+            );
         } else {
             (read_file(path), path.display().to_string(), path.with_file_name("."))
         };
@@ -68,7 +72,10 @@ impl ClusterText {
         let sections = [file.master_node_group].into_iter().chain(file.node_groups);
         let groups = sections.map(|section| group(section, &file.zones)).collect::<Result<_>>()?;
         let mut kubernetes = file.kubernetes;
-        kubernetes.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = self.resolve(path));
+        kubernetes
+            .iter_mut()
+            .filter_map(|section| section.kubeconfig.as_mut())
+            .for_each(|path| *path = self.resolve(path));
         let (zones, settings, hooks) = (file.zones, file.settings, file.hooks);
         Ok(Cluster { address, provider, layout, zones, settings, groups, hooks, hook_timeout, kubernetes, modules })
     }
@@ -81,7 +88,10 @@ impl ClusterText {
 
     fn address_in(&self, document: &mut Document) -> Result<Address> {
         let AddressFile { prefix, state, mut executor } = document.decode()?;
-        executor.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = self.resolve(path));
+        executor
+            .iter_mut()
+            .filter_map(|section| section.kubeconfig.as_mut())
+            .for_each(|path| *path = self.resolve(path));
         let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
         Ok(Address { prefix, dir: self.dir.clone(), store, mirrors: state.mirrors, executor })
     }
@@ -97,7 +107,9 @@ impl ClusterText {
         let (Some(name), layout, own) = (text("provider"), text("layout"), text("templates")) else { return Ok(None) };
         let found = Provider::find(&name, own.map(|own| self.resolve(Path::new(&own))).as_deref());
         let Some(provider) = document.note("/provider", found) else { return Ok(None) };
-        let Some(layout) = document.note("/layout", provider.layout(layout.as_deref()).cloned()) else { return Ok(None) };
+        let Some(layout) = document.note("/layout", provider.layout(layout.as_deref()).cloned()) else {
+            return Ok(None);
+        };
         conform_to_provider(document, &provider, &layout, groups).or_code(Code::InvalidInput)?;
 
         let steps = [Step::BaseInfrastructure, Step::MasterNode, Step::StaticNode].into_iter().take(1 + groups.len());
@@ -134,7 +146,8 @@ fn conform_to_provider(document: &mut Document, provider: &Provider, layout: &La
 
 /// The masters' first.
 fn group_pointers(document: &Document) -> Vec<String> {
-    let workers = (0..document.value["nodeGroups"].as_array().map_or(0, Vec::len)).map(|index| format!("/nodeGroups/{index}"));
+    let workers =
+        (0..document.value["nodeGroups"].as_array().map_or(0, Vec::len)).map(|index| format!("/nodeGroups/{index}"));
     ["/masterNodeGroup".to_owned()].into_iter().chain(workers).collect()
 }
 
@@ -151,8 +164,11 @@ fn check_groups(document: &mut Document, groups: &[String]) {
         let group = document.value.pointer(pointer).cloned().unwrap_or_default();
         let name = if pointer == &groups[0] { Some(MASTERS) } else { group["name"].as_str() };
         match name.filter(|name| !names.insert(name.to_string())) {
-            Some(MASTERS) => document.add(format!("{pointer}/name"), "`master` is the masters' group. Choose another name."),
-            Some(name) => document.add(format!("{pointer}/name"), format!("duplicate group name `{name}`. Give each group its own.")),
+            Some(MASTERS) => {
+                document.add(format!("{pointer}/name"), "`master` is the masters' group. Choose another name.")
+            }
+            Some(name) => document
+                .add(format!("{pointer}/name"), format!("duplicate group name `{name}`. Give each group its own.")),
             None => {}
         }
         let replicas = group["replicas"].as_u64().filter(|count| *count <= MOST_NODES.into()).unwrap_or(0);
@@ -161,8 +177,13 @@ fn check_groups(document: &mut Document, groups: &[String]) {
             document.add(pointer, format!("the node name {last} is longer than {LONGEST_NAME} characters. Shorten the prefix or the group's name."));
         }
         nodes += replicas;
-        for (index, zone) in texts(document, &format!("{pointer}/zones")).iter().enumerate().filter(|(_, zone)| !zones.contains(zone)) {
-            document.add(format!("{pointer}/zones/{index}"), format!("`{zone}` is not among the cluster's `zones`. {}", suggestion(zone, &zones)));
+        for (index, zone) in
+            texts(document, &format!("{pointer}/zones")).iter().enumerate().filter(|(_, zone)| !zones.contains(zone))
+        {
+            document.add(
+                format!("{pointer}/zones/{index}"),
+                format!("`{zone}` is not among the cluster's `zones`. {}", suggestion(zone, &zones)),
+            );
         }
         if let Some(source) = group["cloudConfig"].as_str() {
             document.note(&format!("{pointer}/cloudConfig"), CloudConfig::new(source.to_owned()));
@@ -176,7 +197,9 @@ fn check_groups(document: &mut Document, groups: &[String]) {
 fn hook_timeout(document: &mut Document) -> Duration {
     let text = document.value["hooks"]["timeout"].as_str().unwrap_or("10m").to_owned();
     let parsed = humantime::parse_duration(&text).ok().filter(|timeout| !timeout.is_zero());
-    document.note("/hooks/timeout", parsed.with_context(|| format!("`{text}` is not a duration such as 90s or 10m"))).unwrap_or_default()
+    document
+        .note("/hooks/timeout", parsed.with_context(|| format!("`{text}` is not a duration such as 90s or 10m")))
+        .unwrap_or_default()
 }
 
 fn group(section: GroupSection, cluster_zones: &[String]) -> Result<Group> {

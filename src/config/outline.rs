@@ -52,7 +52,11 @@ impl Outline {
         let mut reader = Reader::default();
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| {
-                anyhow!("{}: this is not valid YAML: {}. Check the indentation and quotes.", error.marker().line(), error.info())
+                anyhow!(
+                    "{}: this is not valid YAML: {}. Check the indentation and quotes.",
+                    error.marker().line(),
+                    error.info()
+                )
             })?;
             reader.take(event, span.start.line()).map_err(|error| anyhow!("{}: {error}", span.start.line()))?;
         }
@@ -80,7 +84,9 @@ impl Reader {
                 self.grow(size)?;
             }
             Event::SequenceStart(anchor, _) => self.begin(anchor, Position::Item(0), line)?,
-            Event::MappingStart(anchor, _) => self.begin(anchor, Position::Mapping { keys: HashSet::new(), key: None }, line)?,
+            Event::MappingStart(anchor, _) => {
+                self.begin(anchor, Position::Mapping { keys: HashSet::new(), key: None }, line)?
+            }
             Event::SequenceEnd | Event::MappingEnd => {
                 if let Some(Collection { anchor, size_before: before, .. }) = self.open.pop() {
                     let size = Size { values: self.size.values - before.values, bytes: self.size.bytes - before.bytes };
@@ -130,10 +136,13 @@ impl Reader {
     fn next_pointer(&mut self, line: usize) -> Result<String> {
         let pointer = match self.open.last_mut() {
             None => String::new(),
-            Some(Collection { pointer, position: Position::Item(next), .. }) => child(pointer, std::mem::replace(next, *next + 1)),
-            Some(Collection { pointer, position: Position::Mapping { key, .. }, .. }) => {
-                child(pointer, key.take().ok_or_else(|| anyhow!("a key must be plain text. Put quotes around `{{{{ }}}}`."))?)
+            Some(Collection { pointer, position: Position::Item(next), .. }) => {
+                child(pointer, std::mem::replace(next, *next + 1))
             }
+            Some(Collection { pointer, position: Position::Mapping { key, .. }, .. }) => child(
+                pointer,
+                key.take().ok_or_else(|| anyhow!("a key must be plain text. Put quotes around `{{{{ }}}}`."))?,
+            ),
         };
         self.outline.lines.entry(pointer.clone()).or_insert(line);
         Ok(pointer)
@@ -142,7 +151,10 @@ impl Reader {
     fn grow(&mut self, by: Size) -> Result<()> {
         self.size = Size { values: self.size.values + by.values, bytes: self.size.bytes + by.bytes };
         if self.size.values > MOST_VALUES || self.size.bytes > MOST_BYTES {
-            bail!("with its aliases expanded the file passes the limit of {MOST_VALUES} values or {} MiB", MOST_BYTES >> 20);
+            bail!(
+                "with its aliases expanded the file passes the limit of {MOST_VALUES} values or {} MiB",
+                MOST_BYTES >> 20
+            );
         }
         Ok(())
     }

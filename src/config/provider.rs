@@ -95,12 +95,15 @@ impl Provider {
     }
 
     fn new(name: &str, origin: String, files: BTreeMap<String, SourceFile>) -> Result<Self> {
-        let manifest = files.get("provider.yaml").map(|file| Manifest::parse(&file.content, &format!("{origin}/provider.yaml")));
+        let manifest =
+            files.get("provider.yaml").map(|file| Manifest::parse(&file.content, &format!("{origin}/provider.yaml")));
         let mut manifest = manifest.transpose()?.unwrap_or_default();
         if manifest.layouts.is_empty() {
-            let mut names: BTreeSet<_> = files.keys().filter_map(|path| Some(path.strip_prefix("layouts/")?.split_once('/')?.0)).collect();
+            let mut names: BTreeSet<_> =
+                files.keys().filter_map(|path| Some(path.strip_prefix("layouts/")?.split_once('/')?.0)).collect();
             names.extend(names.is_empty().then_some(ONLY_LAYOUT));
-            manifest.layouts = names.into_iter().map(|name| Layout { name: name.to_owned(), ..Layout::default() }).collect();
+            manifest.layouts =
+                names.into_iter().map(|name| Layout { name: name.to_owned(), ..Layout::default() }).collect();
         }
         Ok(Self { name: name.to_owned(), manifest, origin, files })
     }
@@ -109,7 +112,11 @@ impl Provider {
         let layouts = &self.manifest.layouts;
         let Some(name) = name else { return Ok(&layouts[0]) };
         layouts.iter().find(|layout| layout.name.eq_ignore_ascii_case(name)).with_context(|| {
-            format!("unknown layout `{name}` for {}. {}", self.name, suggestion(name, layouts.iter().map(|one| &one.name)))
+            format!(
+                "unknown layout `{name}` for {}. {}",
+                self.name,
+                suggestion(name, layouts.iter().map(|one| &one.name))
+            )
         })
     }
 
@@ -158,8 +165,12 @@ fn pick<'a>(name: &str, names: &'a [String]) -> Option<&'a String> {
 }
 
 fn folders_in(folder: &Path) -> Result<Vec<String>> {
-    let entries = std::fs::read_dir(folder).with_context(|| format!("can't read the templates in {}", folder.display()))?;
-    let names = entries.flatten().filter(|entry| entry.path().is_dir()).filter_map(|entry| entry.file_name().into_string().ok());
+    let entries =
+        std::fs::read_dir(folder).with_context(|| format!("can't read the templates in {}", folder.display()))?;
+    let names = entries
+        .flatten()
+        .filter(|entry| entry.path().is_dir())
+        .filter_map(|entry| entry.file_name().into_string().ok());
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }
 
@@ -175,7 +186,9 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, SourceFile>> {
     // What running the engine by hand leaves behind is no part of the templates.
     let is_template = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        ![".terraform", ".git", ".hullctl", ".DS_Store"].contains(&&*name) && !name.contains(".tfstate") && !name.starts_with(".#")
+        ![".terraform", ".git", ".hullctl", ".DS_Store"].contains(&&*name)
+            && !name.contains(".tfstate")
+            && !name.starts_with(".#")
     };
     let (mut files, mut size) = (BTreeMap::new(), 0);
     for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_template) {
@@ -186,11 +199,18 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, SourceFile>> {
         }
         size += meta.len();
         if size > LARGEST_PROVIDER {
-            bail!("{} holds more than the limit of {} MiB. Keep only templates there.", folder.display(), LARGEST_PROVIDER >> 20);
+            bail!(
+                "{} holds more than the limit of {} MiB. Keep only templates there.",
+                folder.display(),
+                LARGEST_PROVIDER >> 20
+            );
         }
         let content = std::fs::read(entry.path()).with_context(|| format!("can't read {}", entry.path().display()))?;
         let path = entry.path().strip_prefix(folder)?.to_string_lossy().into_owned();
-        files.insert(path, SourceFile { content, executable: std::fs::metadata(entry.path())?.permissions().mode() & 0o100 != 0 });
+        files.insert(
+            path,
+            SourceFile { content, executable: std::fs::metadata(entry.path())?.permissions().mode() & 0o100 != 0 },
+        );
     }
     Ok(files)
 }

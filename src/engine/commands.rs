@@ -41,7 +41,8 @@ impl Driver {
         let mended = self.mend(job, &module)?;
         let state = mended.clone().or(job.state.clone()).unwrap_or_else(State::blank);
         let (folder, scratch) = self.scratch(job)?;
-        let [state_file, variables, plan_file] = [STATE_FILE, VARIABLES_FILE, PLAN_FILE].map(|name| folder.path().join(name));
+        let [state_file, variables, plan_file] =
+            [STATE_FILE, VARIABLES_FILE, PLAN_FILE].map(|name| folder.path().join(name));
         files::write(&state_file, state.bytes())?;
         files::write(&variables, &serde_json::to_vec(&job.declared_variables())?)?;
         // The engine keeps the permissions of a file that exists.
@@ -61,7 +62,8 @@ impl Driver {
         if job.destroy {
             // A destroy plan reports no drift: it only leaves out what is gone.
             let is_planned = |address: &&String| changes.resources.iter().any(|change| change.address == **address);
-            changes.vanished = state.instances().iter().map(|one| &one.address).filter(|one| !is_planned(one)).cloned().collect();
+            changes.vanished =
+                state.instances().iter().map(|one| &one.address).filter(|one| !is_planned(one)).cloned().collect();
         }
         let saved = (!changes.is_empty()).then(|| Arc::new(SavedPlan { folder, state, _scratch: scratch }));
         Ok(Plan { changes, pins: module.pins().clone(), mended, saved })
@@ -110,7 +112,13 @@ impl Driver {
     }
 
     /// Runs the operator's own command on hullctl's terminal, with the job's state as [`STATE_FILE`] in `folder`.
-    pub async fn exec(&self, job: &Job, args: &[String], folder: &Path, stop: &CancellationToken) -> Result<ExitStatus> {
+    pub async fn exec(
+        &self,
+        job: &Job,
+        args: &[String],
+        folder: &Path,
+        stop: &CancellationToken,
+    ) -> Result<ExitStatus> {
         let (_module, view) = self.private_view(job, folder, stop).await?;
         let mut command = self.engine.command(view.path());
         command.args(args);

@@ -52,7 +52,8 @@ impl Job {
 
     /// Whether a plan of `other` is also a plan of this job.
     pub fn same_inputs(&self, other: &Job) -> bool {
-        (&self.unit, self.destroy, &self.replace, &self.state) == (&other.unit, other.destroy, &other.replace, &other.state)
+        (&self.unit, self.destroy, &self.replace, &self.state)
+            == (&other.unit, other.destroy, &other.replace, &other.state)
             && self.module.id() == other.module.id()
             && self.declared_variables() == other.declared_variables()
     }

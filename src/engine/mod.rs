@@ -29,5 +29,3 @@ pub use plan::{Action, Attribute, Change, Changes};
 pub use redact::{HIDDEN, Redactor};
 pub use source::{ModuleSource, SourceFile, is_configuration};
 pub use state::{Instance, Output, State};
-
-pub mod host;

@@ -194,7 +194,8 @@ impl Difference {
     fn differing(&self) -> BTreeSet<&str> {
         let sides = [&self.before, &self.after, &self.after_unknown];
         let names = sides.into_iter().filter_map(Value::as_object).flat_map(|side| side.keys());
-        let differs = |name: &&String| marks_any(&self.after_unknown[name]) || !same(&self.before[name], &self.after[name]);
+        let differs =
+            |name: &&String| marks_any(&self.after_unknown[name]) || !same(&self.before[name], &self.after[name]);
         names.filter(differs).map(String::as_str).collect()
     }
 
@@ -266,7 +267,8 @@ mod tests {
 
     #[test]
     fn only_drift_that_the_plan_undoes_counts() {
-        let update = json!({"actions": ["update"], "before": {"size": 1, "tags": {}}, "after": {"size": 2, "tags": {}}});
+        let update =
+            json!({"actions": ["update"], "before": {"size": 1, "tags": {}}, "after": {"size": 2, "tags": {}}});
         let drift = |before| json!({"actions": ["update"], "before": before, "after": {"size": 1, "tags": {}}});
         assert!(!change(update.clone(), drift(json!({"size": 1, "tags": null}))).drifted);
         assert!(change(update, drift(json!({"size": 2, "tags": {}}))).drifted);

@@ -90,7 +90,8 @@ pub fn prepare(folder: &Path) -> Result<()> {
 
 /// Whether the engine that writes to `folder` is still running, whoever started it.
 pub fn is_running(folder: &Path) -> bool {
-    File::open(folder.join(STDOUT)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
+    File::open(folder.join(STDOUT))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
 }
 
 /// What an engine that has ended wrote to `folder`. `None` if the computer has restarted since, which may lose lines.

@@ -72,7 +72,8 @@ mod tests {
             folder
         };
         let names = ["modules/new", "modules/busy", "modules/old", "plugins/h/n/a/1/linux", "plugins/h/n/a/2/linux"];
-        let open = [entry(names[0], 1), entry(names[1], 40), entry(names[2], 40), entry(names[3], 40), entry(names[4], 40)];
+        let open =
+            [entry(names[0], 1), entry(names[1], 40), entry(names[2], 40), entry(names[3], 40), entry(names[4], 40)];
         open[1].lock_shared().unwrap();
         std::os::unix::fs::symlink(root.path().join(names[3]), root.path().join("modules/new/plugin")).unwrap();
         cache(&folders);

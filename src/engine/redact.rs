@@ -26,8 +26,13 @@ impl Redactor {
         match value {
             Value::String(text) if text.len() >= SHORTEST_SECRET => {
                 let quoted = value.to_string();
-                self.secrets.extend([text.clone(), quoted[1..quoted.len() - 1].to_owned(), BASE64_STANDARD.encode(text)]);
-                self.secrets.extend(text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(String::from));
+                self.secrets.extend([
+                    text.clone(),
+                    quoted[1..quoted.len() - 1].to_owned(),
+                    BASE64_STANDARD.encode(text),
+                ]);
+                self.secrets
+                    .extend(text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(String::from));
             }
             Value::Array(items) => items.iter().for_each(|item| self.add(item)),
             Value::Object(entries) => entries.values().for_each(|entry| self.add(entry)),

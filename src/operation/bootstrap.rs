@@ -20,9 +20,13 @@ pub async fn bootstrap(session: &Session, cluster: &Cluster, options: &Options) 
 
 async fn run(session: &Session, cluster: &Cluster, options: &Options, report: &mut Report) -> Result<()> {
     let ledger = &session.ledger;
-    let recorded = ledger.record().map(|_| ledger.cluster()).transpose()?.filter(|record| record.life != Life::Destroyed);
+    let recorded =
+        ledger.record().map(|_| ledger.cluster()).transpose()?.filter(|record| record.life != Life::Destroyed);
     if recorded.as_ref().is_some_and(|record| record.life == Life::Complete) {
-        report.notes.push(format!("The cluster `{}` exists already. `hullctl converge` applies changes to it.", ledger.prefix()));
+        report.notes.push(format!(
+            "The cluster `{}` exists already. `hullctl converge` applies changes to it.",
+            ledger.prefix()
+        ));
         return Ok(());
     }
     let engine = recorded.as_ref().map(|record| record.engine);
@@ -42,7 +46,8 @@ fn new_record(cluster: &Cluster, ledger: &Ledger) -> ClusterRecord {
     let units: Vec<_> = ledger.units().into_values().filter(|unit| unit.may_hold_resources()).collect();
     // Units whose cluster record was lost still know the identity that their resources carry.
     let known = units.iter().find_map(|unit| unit.record.as_ref()?.inputs.variables.get("cluster"));
-    let uuid = known.and_then(|cluster| cluster["uuid"].as_str()).map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+    let uuid =
+        known.and_then(|cluster| cluster["uuid"].as_str()).map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     ClusterRecord {
         format: FORMAT,
         uuid,
@@ -67,15 +72,19 @@ async fn is_to_roll_back(session: &Session, options: &Options) -> bool {
         return false;
     }
     let may_ask = !options.yes && session.operator.is_present();
-    options.rollback || may_ask && stop.run_until_cancelled(session.operator.confirm(Question::RollBack)).await == Some(true)
+    options.rollback
+        || may_ask && stop.run_until_cancelled(session.operator.confirm(Question::RollBack)).await == Some(true)
 }
 
 async fn roll_back(session: &Session, registry: &Registry, report: &mut Report) -> Result<()> {
     tracing::info!("Rolling back.");
     let mut teardown = Report::default();
     let result = tear_down(session, registry, &Options { yes: true, ..Options::default() }, &mut teardown).await;
-    let failure = teardown.failures().next().map(|(unit, error)| anyhow::Error::from(error.clone()).context(unit.to_owned()));
-    result.and(failure.map_or(Ok(()), Err)).context("the rollback failed too; the states are kept, and `hullctl destroy` tries again")?;
+    let failure =
+        teardown.failures().next().map(|(unit, error)| anyhow::Error::from(error.clone()).context(unit.to_owned()));
+    result
+        .and(failure.map_or(Ok(()), Err))
+        .context("the rollback failed too; the states are kept, and `hullctl destroy` tries again")?;
     report.notes.push("Rolled back: all that the bootstrap had made is destroyed.".to_owned());
     Ok(())
 }

@@ -37,7 +37,8 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &
             fleet.warnings.push(warning.to_owned());
         }
         checked.report = fleet.report();
-        checked.plans = fleet.targets.iter().filter_map(|target| Some((target.name.clone(), target.plan()?.clone()))).collect();
+        checked.plans =
+            fleet.targets.iter().filter_map(|target| Some((target.name.clone(), target.plan()?.clone()))).collect();
         result
     };
     session.with_registry(&record.uuid, Some(record.engine), &pins, work).await?;

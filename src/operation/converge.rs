@@ -16,7 +16,11 @@ pub async fn converge_checked(session: &Session, cluster: &Cluster, options: &Op
     let work = async {
         let record = session.ledger.living_cluster()?;
         if record.life == Life::Unfinished {
-            fail!(Refused, "the cluster `{}` is unfinished. Run `hullctl bootstrap` to finish it.", session.ledger.prefix());
+            fail!(
+                Refused,
+                "the cluster `{}` is unfinished. Run `hullctl bootstrap` to finish it.",
+                session.ledger.prefix()
+            );
         }
         let reconciliation = Reconciliation { session, cluster, options, phase: Phase::Converge };
         let run = async |registry: &_| reconciliation.run(registry, record.clone(), checked.plans, &mut report).await;

@@ -31,7 +31,12 @@ async fn run(session: &Session, options: &Options, report: &mut Report) -> Resul
 }
 
 /// The caller holds the lock. `report` is filled in however this ends.
-pub(super) async fn tear_down(session: &Session, registry: &Registry, options: &Options, report: &mut Report) -> Result<()> {
+pub(super) async fn tear_down(
+    session: &Session,
+    registry: &Registry,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
     let mut fleet = Fleet::new(session, registry, options, session.ledger.cluster()?, Hooks::default());
     for (name, _) in session.ledger.units().iter().filter(|(_, unit)| unit.may_hold_resources()) {
         fleet.add_recorded(Phase::Destroy, name).await?;
@@ -63,5 +68,12 @@ async fn leave_tombstone(ledger: &Ledger) -> Result<()> {
     for name in ledger.units().keys() {
         ledger.remove_unit(name).await?;
     }
-    ledger.save_cluster(&ClusterRecord { life: Life::Destroyed, approval: None, join_token: String::new(), ..ledger.cluster()? }).await
+    ledger
+        .save_cluster(&ClusterRecord {
+            life: Life::Destroyed,
+            approval: None,
+            join_token: String::new(),
+            ..ledger.cluster()?
+        })
+        .await
 }

@@ -37,7 +37,13 @@ pub(super) struct Turn {
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(session: &'a Session, registry: &'a Registry, options: &'a Options, record: ClusterRecord, hooks: Hooks) -> Self {
+    pub fn new(
+        session: &'a Session,
+        registry: &'a Registry,
+        options: &'a Options,
+        record: ClusterRecord,
+        hooks: Hooks,
+    ) -> Self {
         Self { session, registry, options, record, hooks, targets: Vec::new(), warnings: Vec::new(), notes: Vec::new() }
     }
 
@@ -50,9 +56,17 @@ impl<'a> Fleet<'a> {
     ) -> Result<()> {
         let ClusterRecord { provider, layout, .. } = self.record.clone();
         let step = node.as_ref().map_or(Step::BaseInfrastructure, |(node, _)| Step::of_group(&node.group));
-        let key = Key { phase, provider, prefix: self.session.ledger.prefix().to_owned(), layout, step, unit: name.to_owned() };
+        let key = Key {
+            phase,
+            provider,
+            prefix: self.session.ledger.prefix().to_owned(),
+            layout,
+            step,
+            unit: name.to_owned(),
+        };
         let configure = |builder: RunnerBuilder| {
-            let builder = builder.auto_approve(self.options.yes).destructive(self.options.destructive).hooks(self.hooks.clone());
+            let builder =
+                builder.auto_approve(self.options.yes).destructive(self.options.destructive).hooks(self.hooks.clone());
             let builder = self.session.savers.iter().cloned().fold(builder, RunnerBuilder::state_saver);
             configure(node.clone().into_iter().fold(builder, |builder, (node, template)| builder.node(node, template)))
         };
@@ -132,12 +146,16 @@ impl<'a> Fleet<'a> {
         for target in targets {
             match (target.proposal(), target.status()) {
                 (_, UnitStatus::Deferred) => summary.deferred.push(target.name.clone()),
-                (_, UnitStatus::Busy) => summary.warnings.push(format!("{} is being applied by another run.", target.name)),
+                (_, UnitStatus::Busy) => {
+                    summary.warnings.push(format!("{} is being applied by another run.", target.name))
+                }
                 (Some(proposal), _) if proposal.class().is_some() || proposal.left_over => {
                     summary.entries.push(target.planner.summary_entry(proposal));
                 }
                 (Some(_), UnitStatus::Changed | UnitStatus::Abandoned) => {
-                    summary.warnings.push(format!("{} has work left from an earlier run, which is finished first.", target.name));
+                    summary
+                        .warnings
+                        .push(format!("{} has work left from an earlier run, which is finished first.", target.name));
                 }
                 _ => {}
             }
@@ -151,7 +169,8 @@ impl<'a> Fleet<'a> {
         self.warnings.clear();
         let is_up = |target: &&mut Target| target.selected && choose(target) && target.proposal().is_some();
         let up: Vec<_> = self.targets.iter_mut().filter(is_up).collect();
-        let cases: Vec<_> = up.iter().filter_map(|target| Some((target.proposal()?, target.runner.as_ref()?.policy()))).collect();
+        let cases: Vec<_> =
+            up.iter().filter_map(|target| Some((target.proposal()?, target.runner.as_ref()?.policy()))).collect();
         let skips = self.registry.approvals().settle(phase, &cases, None, self.session.shutdown.token()).await?;
         for (target, skip) in up.into_iter().zip(skips) {
             let is_harmless = target.class() <= Some(Class::Harmless) && target.exists() && !target.owes;
@@ -178,7 +197,12 @@ impl<'a> Fleet<'a> {
         }
         (target.result, target.took) = (Some(result), target.took + took);
         let outcome = target.outcome();
-        self.session.operator.notify(Event::Finished { unit: target.name.clone(), outcome, took });
+        self.session.operator.notify(Event::Finished {
+            unit: target.name.clone(),
+            outcome,
+            error: target.error().cloned(),
+            took,
+        });
         outcome
     }
 
@@ -197,7 +221,9 @@ impl<'a> Fleet<'a> {
     pub async fn forget_empty_units(&self) -> Result<()> {
         let ledger = &self.session.ledger;
         let listed: std::collections::HashSet<_> = self.targets.iter().map(|target| &target.name).collect();
-        for (name, _) in ledger.units().iter().filter(|(name, unit)| !listed.contains(name) && !unit.may_hold_resources()) {
+        for (name, _) in
+            ledger.units().iter().filter(|(name, unit)| !listed.contains(name) && !unit.may_hold_resources())
+        {
             ledger.remove_unit(name).await?;
         }
         Ok(())

@@ -20,3 +20,4 @@ pub use converge::{converge, converge_checked};
 pub use destroy::destroy;
 pub use report::{ChangeReport, Report, Status, UnitReport, UnitStatus};
 pub use session::{Options, Session};
+pub use variables::nodes_in_order;

@@ -20,7 +20,9 @@ use crate::store::{ClusterRecord, Ledger, NodeRecord};
 impl Wanted {
     /// Refuses a file that can't be this cluster's, and numbers its new zones.
     pub fn new(cluster: &Cluster, mut record: ClusterRecord, ledger: &Arc<Ledger>) -> Result<Arc<Self>> {
-        for (key, recorded, given) in [("provider", &record.provider, &cluster.provider.name), ("layout", &record.layout, &cluster.layout)] {
+        for (key, recorded, given) in
+            [("provider", &record.provider, &cluster.provider.name), ("layout", &record.layout, &cluster.layout)]
+        {
             if recorded != given {
                 fail!(
                     Refused,
@@ -74,11 +76,19 @@ impl Wanted {
                 self.cluster.provider.origin
             ),
             (Some(machine), true) if machine.is_empty() && stored.is_complete() && stored.unreadable.is_none() => {
-                fail!(Refused, "{name} has none of the resources that {}/provider.yaml names as the machine", self.cluster.provider.origin)
+                fail!(
+                    Refused,
+                    "{name} has none of the resources that {}/provider.yaml names as the machine",
+                    self.cluster.provider.origin
+                )
             }
             (Some(machine), true) => Ok(machine),
             // A machine doesn't change its zone in place, even where its module would only update a value.
-            (Some(machine), false) if stored.is_complete() && stored.node().is_some_and(|old| old.zone != node.zone) => Ok(machine),
+            (Some(machine), false)
+                if stored.is_complete() && stored.node().is_some_and(|old| old.zone != node.zone) =>
+            {
+                Ok(machine)
+            }
             _ => Ok(Vec::new()),
         }
     }
@@ -96,7 +106,13 @@ impl Wanted {
 
 impl<'a> Fleet<'a> {
     /// The base, the wanted nodes, and the recorded nodes that are not wanted.
-    pub async fn of(session: &'a Session, registry: &'a Registry, options: &'a Options, wanted: &Arc<Wanted>, phase: Phase) -> Result<Self> {
+    pub async fn of(
+        session: &'a Session,
+        registry: &'a Registry,
+        options: &'a Options,
+        wanted: &Arc<Wanted>,
+        phase: Phase,
+    ) -> Result<Self> {
         let hooks = if options.skip_hooks { Hooks::default() } else { session.hooks_of(&wanted.cluster) };
         let mut fleet = Self::new(session, registry, options, wanted.record.clone(), hooks);
         fleet.add(phase, BASE, None, |builder| wanted.configure(builder, None))?;
@@ -110,7 +126,9 @@ impl<'a> Fleet<'a> {
         }
         let deletion = if phase == Phase::Check { Phase::CheckDeletion } else { Phase::ConvergeDeletion };
         let has_hooks = !fleet.hooks.is_empty();
-        for (name, _) in unwanted.iter().filter(|(_, unit)| unit.may_hold_resources() || unit.owed().is_some() && has_hooks) {
+        for (name, _) in
+            unwanted.iter().filter(|(_, unit)| unit.may_hold_resources() || unit.owed().is_some() && has_hooks)
+        {
             fleet.add_recorded(deletion, name).await?;
         }
         fleet.check_names()?;
@@ -124,7 +142,11 @@ impl<'a> Fleet<'a> {
         if let Some(unknown) = self.options.only.iter().find(|only| !names.contains(only)) {
             fail!(InvalidInput, "--only: there is no node or group `{unknown}`. {}", suggestion(unknown, names));
         }
-        let nodes: Vec<_> = self.selected().filter(|target| target.wanted && target.node.is_some()).map(|target| &target.name).collect();
+        let nodes: Vec<_> = self
+            .selected()
+            .filter(|target| target.wanted && target.node.is_some())
+            .map(|target| &target.name)
+            .collect();
         if let Some(unknown) = self.options.replace.iter().find(|name| !nodes.contains(name)) {
             let among = if self.options.only.is_empty() { "" } else { " within --only" };
             fail!(InvalidInput, "--replace: there is no node `{unknown}`{among}. {}", suggestion(unknown, nodes));
@@ -141,14 +163,20 @@ impl<'a> Fleet<'a> {
         let (has_base, has_master) = (self.targets[0].exists(), !wanted.masters().is_empty());
         let founder = node_name(self.session.ledger.prefix(), MASTERS, 0);
         let has_cloud_config = |target: &Target| {
-            target.node.as_ref().and_then(|node| wanted.cluster.group(&node.group)).is_some_and(|group| group.cloud_config.is_some())
+            target
+                .node
+                .as_ref()
+                .and_then(|node| wanted.cluster.group(&node.group))
+                .is_some_and(|group| group.cloud_config.is_some())
         };
         let can_be_planned = |target: &Target| match target.node {
             // A command that applies looks at the base in any case, to notice credentials for another account.
             None => target.selected || target.runner.is_some(),
             Some(_) if !target.selected || !target.wanted => target.selected,
             Some(_) if target.stored.check_usable(&target.name).is_err() => true,
-            Some(_) => has_base && (target.exists() || has_master || target.name == founder || !has_cloud_config(target)),
+            Some(_) => {
+                has_base && (target.exists() || has_master || target.name == founder || !has_cloud_config(target))
+            }
         };
         let (executor, stop) = (self.registry.context().executor.clone(), self.session.shutdown.token().clone());
         let unused_so_far = wanted.cluster.modules.values().filter(|_| !has_base);
@@ -170,8 +198,10 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn warn(&mut self, cluster: &Cluster) {
-        let masters = || self.targets.iter().filter(|target| target.node.as_ref().is_some_and(|node| node.group == MASTERS));
-        let (wanted, existing) = (masters().filter(|one| one.wanted).count(), masters().filter(|one| one.exists()).count());
+        let masters =
+            || self.targets.iter().filter(|target| target.node.as_ref().is_some_and(|node| node.group == MASTERS));
+        let (wanted, existing) =
+            (masters().filter(|one| one.wanted).count(), masters().filter(|one| one.exists()).count());
         let mut warnings = Vec::new();
         if wanted % 2 == 0 && self.selected().any(|target| target.class().is_some()) {
             warnings.push(format!(
@@ -182,9 +212,11 @@ impl<'a> Fleet<'a> {
         if let Some(lone) = masters().find(|one| one.wanted && one.exists() && one.class() > Some(Class::Harmless))
             && wanted.max(existing) == 1
         {
-            warnings.push(format!("{} is the only master: changing it means downtime for the Kubernetes API.", lone.name));
+            warnings
+                .push(format!("{} is the only master: changing it means downtime for the Kubernetes API.", lone.name));
         }
-        if cluster.kubernetes.is_none() && cluster.groups.iter().any(|group| group.node_template != Default::default()) {
+        if cluster.kubernetes.is_none() && cluster.groups.iter().any(|group| group.node_template != Default::default())
+        {
             warnings.push("nodeTemplate has no effect without a `kubernetes` section.".to_owned());
         }
         self.warnings = warnings;

@@ -35,7 +35,13 @@ impl Reconciliation<'_> {
     }
 
     /// The caller holds the lock. `report` is filled in however this ends.
-    pub async fn run(&self, registry: &Registry, mut record: ClusterRecord, given: BTreeMap<String, UnitPlan>, report: &mut Report) -> Result<()> {
+    pub async fn run(
+        &self,
+        registry: &Registry,
+        mut record: ClusterRecord,
+        given: BTreeMap<String, UnitPlan>,
+        report: &mut Report,
+    ) -> Result<()> {
         let Self { session, cluster, options, phase } = *self;
         record.engine = registry.context().executor.engine();
         let wanted = Wanted::new(cluster, record, &session.ledger)?;
@@ -47,7 +53,12 @@ impl Reconciliation<'_> {
         result
     }
 
-    async fn plan_and_apply(&self, fleet: &mut Fleet<'_>, wanted: &Wanted, given: BTreeMap<String, UnitPlan>) -> Result<()> {
+    async fn plan_and_apply(
+        &self,
+        fleet: &mut Fleet<'_>,
+        wanted: &Wanted,
+        given: BTreeMap<String, UnitPlan>,
+    ) -> Result<()> {
         fleet.plan_all(wanted, given).await?;
         if fleet.targets[0].error().is_some() {
             return Ok(());
@@ -55,7 +66,8 @@ impl Reconciliation<'_> {
         fleet.check_account()?;
         if let Some(id) = &self.options.approve {
             let proposals: Vec<_> = fleet.selected().filter_map(Target::proposal).collect();
-            let approval = match_approval(id, &fleet.record.uuid, &proposals, fleet.record.approval.as_ref()).map_err(Coded::from)?;
+            let approval = match_approval(id, &fleet.record.uuid, &proposals, fleet.record.approval.as_ref())
+                .map_err(Coded::from)?;
             fleet.registry.approvals().allow(&approval).await;
             fleet.record.approval = Some(approval);
         }
@@ -110,7 +122,8 @@ impl Reconciliation<'_> {
             fleet.approve(self.phase, |target| deferred.contains(&target.name)).await?;
         }
         let rules = Rules {
-            order_matters: !self.session.hooks_of(self.cluster).is_empty() || self.cluster.groups.iter().any(|group| group.cloud_config.is_some()),
+            order_matters: !self.session.hooks_of(self.cluster).is_empty()
+                || self.cluster.groups.iter().any(|group| group.cloud_config.is_some()),
             probed: fleet.hooks.check_readiness(),
             troubled: fleet.targets.iter().any(|target| target.error().is_some()),
         };
@@ -143,11 +156,15 @@ impl Reconciliation<'_> {
             name: target.name.clone(),
             group: node.group.clone(),
             index: node.index,
-            max_unavailable: self.cluster.group(&node.group).map_or(node.max_unavailable, |group| group.max_unavailable),
+            max_unavailable: self
+                .cluster
+                .group(&node.group)
+                .map_or(node.max_unavailable, |group| group.max_unavailable),
             wanted: target.wanted,
             exists: target.exists(),
             down: is_blocked || target.plan().is_some_and(|plan| target.planner.machine_has_vanished(plan)),
-            suspect: target.stored.record.as_ref().is_some_and(|record| record.never_ready) || self.options.replace.contains(&target.name),
+            suspect: target.stored.record.as_ref().is_some_and(|record| record.never_ready)
+                || self.options.replace.contains(&target.name),
             work: target.selected.then_some(work),
             held: target.skip.is_some() || target.proposal().is_none(),
         })
@@ -156,8 +173,12 @@ impl Reconciliation<'_> {
     /// A cluster that is down could not be repaired from a store inside it.
     async fn check_store_is_outside(&self) -> Result<()> {
         let store = StoreUrl::parse(self.session.ledger.store().url(), &self.cluster.address.dir);
-        let (Ok(StoreUrl::Kubernetes { context, .. }), Some(own)) = (store, &self.cluster.kubernetes) else { return Ok(()) };
-        let server = async |kubeconfig, context| crate::kubernetes::config(kubeconfig, context).await.ok().map(|config| config.cluster_url);
+        let (Ok(StoreUrl::Kubernetes { context, .. }), Some(own)) = (store, &self.cluster.kubernetes) else {
+            return Ok(());
+        };
+        let server = async |kubeconfig, context| {
+            crate::kubernetes::config(kubeconfig, context).await.ok().map(|config| config.cluster_url)
+        };
         let of_store = server(None, context.as_deref()).await;
         if of_store.is_some() && of_store == server(own.kubeconfig.as_deref(), own.context.as_deref()).await {
             fail!(
@@ -177,13 +198,15 @@ fn hold_for_base(fleet: &mut Fleet<'_>) {
     let is_awaited = !base.exists() || base.plan().is_some_and(|plan| !plan.plan.changes.outputs.is_empty());
     if base.selected && base.outcome() == Outcome::Skipped && is_awaited {
         let skip = base.skip;
-        let waiting = fleet.targets.iter_mut().filter(|target| matches!(target.found, Found::Deferred | Found::Creation(_)));
+        let waiting =
+            fleet.targets.iter_mut().filter(|target| matches!(target.found, Found::Deferred | Found::Creation(_)));
         waiting.for_each(|target| target.skip = skip.or(Some(crate::schedule::Skip::NeedsApproval)));
     }
 }
 
 async fn follow(fleet: &mut Fleet<'_>, schedule: &mut Schedule) -> Result<()> {
-    let indexes: HashMap<_, _> = fleet.targets.iter().enumerate().map(|(index, target)| (target.name.clone(), index)).collect();
+    let indexes: HashMap<_, _> =
+        fleet.targets.iter().enumerate().map(|(index, target)| (target.name.clone(), index)).collect();
     // Bounds the hooks as well as the engines.
     let places = Semaphore::new(fleet.registry.context().executor.width());
     let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
@@ -215,10 +238,15 @@ async fn survey(fleet: &Fleet<'_>, indexes: Vec<usize>) -> Result<Vec<String>> {
     let planners: Vec<_> = indexes.into_iter().map(|index| fleet.targets[index].planner.clone()).collect();
     let asked = planners.into_iter().map(|planner| async move {
         let why = planner.survey().await?;
-        Ok::<_, anyhow::Error>(why.inspect(|why| tracing::info!("{} is not ready: {why}", planner.name())).map(|_| planner.name().to_owned()))
+        Ok::<_, anyhow::Error>(
+            why.inspect(|why| tracing::info!("{} is not ready: {why}", planner.name()))
+                .map(|_| planner.name().to_owned()),
+        )
     });
-    let answers = futures::stream::iter(asked.collect::<Vec<_>>()).buffer_unordered(SURVEYED_AT_ONCE).try_collect::<Vec<_>>();
+    let answers =
+        futures::stream::iter(asked.collect::<Vec<_>>()).buffer_unordered(SURVEYED_AT_ONCE).try_collect::<Vec<_>>();
     let answers = fleet.session.shutdown.token().run_until_cancelled(answers).await.ok_or_else(Coded::interrupted)?;
-    let hint = "can't tell which nodes are ready. If the cluster's API is down, repair it with `--replace NODE --skip-hooks`";
+    let hint =
+        "can't tell which nodes are ready. If the cluster's API is down, repair it with `--replace NODE --skip-hooks`";
     Ok(answers.context(hint).or_code(Code::NotReady)?.into_iter().flatten().collect())
 }

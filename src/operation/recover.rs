@@ -17,16 +17,18 @@ pub(super) async fn recover(session: &Session, registry: &Registry, options: &Op
     ledger.check_readable()?;
     registry.context().executor.collect(session.lock_timeout, session.shutdown.token()).await?;
     let open = ledger.units().into_iter().filter(|(_, stored)| stored.set_aside.is_empty());
-    let each = open.filter_map(|(unit, stored)| Some((unit, stored.journal.clone()?, stored))).map(|(unit, mut journal, stored)| async move {
-        import_finished(registry, &unit, &mut journal).await?;
-        let is_named = |only: &String| *only == unit || stored.node().is_some_and(|node| node.group == *only);
-        if options.assume_absent && (options.only.is_empty() || options.only.iter().any(is_named)) {
-            for address in std::mem::take(&mut journal.creating).keys() {
-                tracing::warn!("{unit}: assuming that {address} was never created.");
+    let each = open.filter_map(|(unit, stored)| Some((unit, stored.journal.clone()?, stored))).map(
+        |(unit, mut journal, stored)| async move {
+            import_finished(registry, &unit, &mut journal).await?;
+            let is_named = |only: &String| *only == unit || stored.node().is_some_and(|node| node.group == *only);
+            if options.assume_absent && (options.only.is_empty() || options.only.iter().any(is_named)) {
+                for address in std::mem::take(&mut journal.creating).keys() {
+                    tracing::warn!("{unit}: assuming that {address} was never created.");
+                }
             }
-        }
-        ledger.close_journal(&unit, journal).await
-    });
+            ledger.close_journal(&unit, journal).await
+        },
+    );
     try_join_all(each.collect::<Vec<_>>()).await.map(drop)
 }
 
@@ -68,12 +70,20 @@ async fn import(registry: &Registry, unit: &str, address: &str, entry: &JournalE
     let stored = context.ledger.unit(unit);
     let inputs = stored.record.as_ref().expect("the caller has checked").latest_inputs();
     let (module, variables) = (context.ledger.module(&inputs.module).await?, inputs.variables.clone());
-    let mut job = Job { unit: unit.to_owned(), module, variables, state: stored.state.clone(), destroy: false, replace: Vec::new() };
+    let mut job = Job {
+        unit: unit.to_owned(),
+        module,
+        variables,
+        state: stored.state.clone(),
+        destroy: false,
+        replace: Vec::new(),
+    };
     let stop = context.shutdown.token().clone();
     let control = Control { unit: unit.to_owned(), stop, timeout: context.timeout, operator: context.operator.clone() };
     if job.state.iter().flat_map(State::instances).any(|old| old.address == address) {
         // It was deleted before its successor was begun.
-        job.state = Some(context.executor.edit_state(&job, &["state", "rm", address].map(String::from), &control).await?);
+        job.state =
+            Some(context.executor.edit_state(&job, &["state", "rm", address].map(String::from), &control).await?);
     }
     let args = ["import", "-input=false", address, entry.id.as_deref().unwrap_or_default()];
     context.executor.edit_state(&job, &args.map(String::from), &control).await

@@ -86,7 +86,16 @@ impl From<&Change> for ChangeReport {
 impl Default for Report {
     fn default() -> Self {
         let (units, notes, summary) = Default::default();
-        Self { version: 1, status: Status::InSync, approval_id: None, error: None, units, notes, summary, dismissed: false }
+        Self {
+            version: 1,
+            status: Status::InSync,
+            approval_id: None,
+            error: None,
+            units,
+            notes,
+            summary,
+            dismissed: false,
+        }
     }
 }
 
@@ -109,6 +118,11 @@ impl Report {
     /// The units that have an error of their own.
     pub fn failures(&self) -> impl Iterator<Item = (&str, &Coded)> {
         self.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.error.as_ref()?)))
+    }
+
+    /// The error, unless it only names the units that failed.
+    pub fn own_error(&self) -> Option<&Coded> {
+        self.error.as_ref().filter(|error| Some(*error) != self.error_of_units().as_ref())
     }
 
     /// With the command's own error, or else one that names the failed units.

@@ -81,7 +81,11 @@ impl Session {
             operator: Arc::new(Unattended),
             shutdown: Shutdown::default(),
             engine: None,
-            driver: DriverOptions { folders: Folders::from_env()?, limits: Limits::fitting(false), provider_host: None },
+            driver: DriverOptions {
+                folders: Folders::from_env()?,
+                limits: Limits::fitting(false),
+                provider_host: None,
+            },
             timeout: None,
             lock_timeout: Duration::ZERO,
             hooks: Vec::new(),
@@ -99,8 +103,14 @@ impl Session {
         self.ledger.locked(command, self.lock_timeout, self.shutdown.token(), work).await
     }
 
-    pub(super) async fn local_executor(&self, uuid: &str, recorded: Option<Kind>, pins: &Pins) -> Result<LocalExecutor> {
-        let engine = Engine::find(self.engine.as_deref(), recorded, &self.driver.folders).await.or_code(Code::InvalidInput)?;
+    pub(super) async fn local_executor(
+        &self,
+        uuid: &str,
+        recorded: Option<Kind>,
+        pins: &Pins,
+    ) -> Result<LocalExecutor> {
+        let engine =
+            Engine::find(self.engine.as_deref(), recorded, &self.driver.folders).await.or_code(Code::InvalidInput)?;
         tracing::debug!("Using {} {} at {}.", engine.kind, engine.version, engine.path.display());
         Ok(LocalExecutor::new(Driver::new(engine, uuid, pins, self.driver.clone())?, self.ledger.clone()))
     }
@@ -115,7 +125,8 @@ impl Session {
     ) -> Result<T> {
         let executor: Arc<dyn Executor> = Arc::new(self.local_executor(uuid, recorded, pins).await?);
         let Self { ledger, operator, shutdown, timeout, .. } = self.clone();
-        let result = work(&Registry::new(Context { executor: executor.clone(), ledger, operator, shutdown, timeout })).await;
+        let result =
+            work(&Registry::new(Context { executor: executor.clone(), ledger, operator, shutdown, timeout })).await;
         executor.close().await;
         result
     }

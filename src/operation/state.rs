@@ -18,7 +18,12 @@ use crate::store::{Journal, Ledger, Store, UnitRecord};
 pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
     let units = ledger.units();
     if !units.contains_key(unit) {
-        fail!(InvalidInput, "the cluster `{}` has no unit `{unit}`. {}", ledger.prefix(), suggestion(unit, units.keys()));
+        fail!(
+            InvalidInput,
+            "the cluster `{}` has no unit `{unit}`. {}",
+            ledger.prefix(),
+            suggestion(unit, units.keys())
+        );
     }
     Ok(())
 }
@@ -26,7 +31,11 @@ pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
 /// Fails unless a unit of this cluster could have this name.
 pub fn check_name(ledger: &Ledger, unit: &str) -> Result<()> {
     let is_plain = unit.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '-'));
-    if unit == BASE || is_plain && split_name(ledger.prefix(), unit).is_some() { Ok(()) } else { check_known(ledger, unit) }
+    if unit == BASE || is_plain && split_name(ledger.prefix(), unit).is_some() {
+        Ok(())
+    } else {
+        check_known(ledger, unit)
+    }
 }
 
 /// Makes `state` the unit's, as its next serial, after asking unless `yes`. `force` lets it have another lineage.
@@ -34,7 +43,13 @@ pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force:
     let session = &session.scope();
     let work = async {
         prepare(session, unit).await?;
-        if let Some(own) = session.ledger.unit(unit).state.as_ref().filter(|own| own.lineage() != state.lineage() && !own.is_empty() && !force) {
+        if let Some(own) = session
+            .ledger
+            .unit(unit)
+            .state
+            .as_ref()
+            .filter(|own| own.lineage() != state.lineage() && !own.is_empty() && !force)
+        {
             fail!(
                 Refused,
                 "this is not a state of {unit}: its lineage is {}, not {}. If it is meant to take that one's place, pass --force.",
@@ -73,7 +88,14 @@ async fn prepare(session: &Session, unit: &str) -> Result<()> {
     Ok(())
 }
 
-async fn replace(session: &Session, unit: &str, state: State, record: Option<UnitRecord>, reason: &str, yes: bool) -> Result<()> {
+async fn replace(
+    session: &Session,
+    unit: &str,
+    state: State,
+    record: Option<UnitRecord>,
+    reason: &str,
+    yes: bool,
+) -> Result<()> {
     let (ledger, stop) = (&session.ledger, session.shutdown.token());
     let stored = ledger.unit(unit);
     let tracked = stored.state.iter().chain(stored.set_aside.values()).flat_map(State::instances);
@@ -86,7 +108,10 @@ async fn replace(session: &Session, unit: &str, state: State, record: Option<Uni
         }
     }
     if !yes && !session.operator.is_present() {
-        fail!(ApprovalRequired, "there is no terminal to ask on. Nothing was changed. Pass --yes to replace the state of {unit}.");
+        fail!(
+            ApprovalRequired,
+            "there is no terminal to ask on. Nothing was changed. Pass --yes to replace the state of {unit}."
+        );
     }
     let question = Question::ReplaceState { unit: unit.to_owned(), forgotten };
     if !yes && !stop.run_until_cancelled(session.operator.confirm(question)).await.ok_or_else(Coded::interrupted)? {
@@ -120,7 +145,14 @@ pub async fn exec(session: &Session, cluster: Option<&Cluster>, unit: &str, args
         let (module, variables) = inputs(ledger, wanted.as_deref(), unit).await?;
         let stored = ledger.unit(unit);
         stored.unreadable.clone().map_or(Ok(()), Err)?;
-        let job = Job { unit: unit.to_owned(), module, variables, state: stored.state.clone(), destroy: false, replace: Vec::new() };
+        let job = Job {
+            unit: unit.to_owned(),
+            module,
+            variables,
+            state: stored.state.clone(),
+            destroy: false,
+            replace: Vec::new(),
+        };
         executor.exec(&job, args, stop).await
     };
     session.locked("exec", work).await
@@ -154,7 +186,11 @@ pub async fn migrate(session: &Session, target: Arc<dyn Store>) -> Result<()> {
     let (timeout, stop) = (session.lock_timeout, session.shutdown.token());
     let work = async {
         let migration = source.migrate(&*target);
-        if source.store().url() == target.url() { migration.await } else { destination.locked("state migrate", timeout, stop, migration).await }
+        if source.store().url() == target.url() {
+            migration.await
+        } else {
+            destination.locked("state migrate", timeout, stop, migration).await
+        }
     };
     source.locked("state migrate", timeout, stop, work).await
 }

@@ -45,7 +45,11 @@ impl Target {
     }
 
     pub fn proposal(&self) -> Option<&Proposal> {
-        if let Found::Creation(proposal) = &self.found { Some(proposal) } else { self.plan().map(|plan| &plan.proposal) }
+        if let Found::Creation(proposal) = &self.found {
+            Some(proposal)
+        } else {
+            self.plan().map(|plan| &plan.proposal)
+        }
     }
 
     pub fn class(&self) -> Option<Class> {

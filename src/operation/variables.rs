@@ -34,12 +34,17 @@ impl Wanted {
 
         let group = cluster.group(&node.group).context("a wanted node has a group")?;
         let mut description = describe(&cluster.address.prefix, &node.group, node.index);
-        description.extend([("zone".to_owned(), json!(node.zone)), ("instanceClass".to_owned(), json!(group.instance_class))]);
+        description
+            .extend([("zone".to_owned(), json!(node.zone)), ("instanceClass".to_owned(), json!(group.instance_class))]);
         variables.insert("node".to_owned(), Value::Object(description));
         let base = self.ledger.unit(BASE);
-        let rendered = group.cloud_config.as_ref().map(|template| template.render(&self.cloud_config_context(&variables, node)));
+        let rendered =
+            group.cloud_config.as_ref().map(|template| template.render(&self.cloud_config_context(&variables, node)));
         let mut secrets = base.outputs(true);
-        secrets.insert("cloudConfig".to_owned(), json!(rendered.transpose().or_code(Code::InvalidInput)?.unwrap_or_default()));
+        secrets.insert(
+            "cloudConfig".to_owned(),
+            json!(rendered.transpose().or_code(Code::InvalidInput)?.unwrap_or_default()),
+        );
         variables.extend([("base".to_owned(), json!(base.outputs(false))), ("secrets".to_owned(), json!(secrets))]);
         Ok(variables)
     }
@@ -50,14 +55,17 @@ impl Wanted {
         let named = self.ledger.units_named(&format!("{prefix}-{MASTERS}-")).into_iter();
         let mut masters: Vec<_> = named
             .filter(|(_, unit)| unit.holds_resources() || unit.is_complete())
-            .filter_map(|(name, unit)| Some((name.clone(), split_name(prefix, &name).filter(|(group, _)| *group == MASTERS)?.1, unit)))
+            .filter_map(|(name, unit)| {
+                Some((name.clone(), split_name(prefix, &name).filter(|(group, _)| *group == MASTERS)?.1, unit))
+            })
             .collect();
         masters.sort_by_key(|(_, index, _)| *index);
         masters
     }
 
     fn cloud_config_context(&self, variables: &Variables, node: &NodeRecord) -> Value {
-        let all_outputs = |unit: &StoredUnit| unit.outputs(false).into_iter().chain(unit.outputs(true)).collect::<Map<_, _>>();
+        let all_outputs =
+            |unit: &StoredUnit| unit.outputs(false).into_iter().chain(unit.outputs(true)).collect::<Map<_, _>>();
         let others = self.masters().into_iter().filter(|(name, ..)| *name != variables["node"]["name"]);
         let others: Vec<_> = others
             .map(|(name, index, unit)| {
@@ -75,7 +83,12 @@ impl Wanted {
 }
 
 fn describe(prefix: &str, group: &str, index: u32) -> Variables {
-    let entries = [("name", json!(node_name(prefix, group, index))), ("group", json!(group)), ("role", json!(role(group))), ("index", json!(index))];
+    let entries = [
+        ("name", json!(node_name(prefix, group, index))),
+        ("group", json!(group)),
+        ("role", json!(role(group))),
+        ("index", json!(index)),
+    ];
     entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
@@ -87,6 +100,15 @@ pub(super) fn recorded_node(ledger: &Ledger, unit: &str) -> Option<NodeRecord> {
     })
 }
 
+/// The stored nodes: the masters first, then by group and index.
+pub fn nodes_in_order(ledger: &Ledger) -> Vec<(String, NodeRecord, Arc<StoredUnit>)> {
+    let nodes =
+        ledger.units().into_iter().filter_map(|(name, unit)| Some((name.clone(), recorded_node(ledger, &name)?, unit)));
+    let mut nodes: Vec<_> = nodes.collect();
+    nodes.sort_by_key(|(_, node, _)| (node.group != MASTERS, node.group.clone(), node.index));
+    nodes
+}
+
 /// The templates and variables with which a unit is deleted. A node that has no record borrows its likest sibling's.
 pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<ModuleSource>, Variables)> {
     if let Some(record) = &ledger.unit(unit).record {
@@ -94,11 +116,15 @@ pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<
     }
     let sibling = recorded_node(ledger, unit).and_then(|node| {
         let records = ledger.units().into_values().filter_map(|other| other.record.clone().zip(other.node().cloned()));
-        let likest = records.max_by_key(|(_, other)| (other.group == node.group, role(&other.group) == role(&node.group)))?;
+        let likest =
+            records.max_by_key(|(_, other)| (other.group == node.group, role(&other.group) == role(&node.group)))?;
         Some((node, likest.0.inputs))
     });
     let Some((node, mut inputs)) = sibling else {
-        fail!(Refused, "{unit} has a state, but the store has no templates for it. Put it back into the file, and converge.");
+        fail!(
+            Refused,
+            "{unit} has a state, but the store has no templates for it. Put it back into the file, and converge."
+        );
     };
     if let Some(Value::Object(description)) = inputs.variables.get_mut("node") {
         description.extend(describe(ledger.prefix(), &node.group, node.index));

@@ -36,7 +36,12 @@ impl Deref for Runner {
 }
 
 impl Runner {
-    pub(super) fn new(planner: Arc<CheckRunner>, policy: Policy, approvals: Arc<Approvals>, savers: Vec<Arc<dyn StateSaver>>) -> Self {
+    pub(super) fn new(
+        planner: Arc<CheckRunner>,
+        policy: Policy,
+        approvals: Arc<Approvals>,
+        savers: Vec<Arc<dyn StateSaver>>,
+    ) -> Self {
         Self { planner, policy, approvals, savers, latest: Mutex::default() }
     }
 
@@ -72,7 +77,8 @@ impl Runner {
         // It was given its place among the other nodes as harmless, so it must not turn out to be more.
         let must_be_harmless = given.as_ref().is_some_and(|given| given.proposal.class() <= Some(Class::Harmless));
         let planned = &*latest.insert(self.renew(given).await?);
-        let disturbs = self.action(planned).is_some_and(|action| action != NodeAction::Delete) && self.stored().is_complete();
+        let disturbs =
+            self.action(planned).is_some_and(|action| action != NodeAction::Delete) && self.stored().is_complete();
         if must_be_harmless && disturbs || !self.is_approved(planned).await? {
             return Ok(Outcome::Skipped);
         }
@@ -135,7 +141,9 @@ impl Runner {
             hooks.abandon(&node, action).await;
             if self.resources() == owed.resources && self.stored().journal.is_none() {
                 // The error of the apply matters more, and a debt that stays is paid by the next run.
-                let _ = self.edit_record(planned, |record| (record.owed, record.never_ready) = (earlier, node.never_ready)).await;
+                let _ = self
+                    .edit_record(planned, |record| (record.owed, record.never_ready) = (earlier, node.never_ready))
+                    .await;
             }
         }
         result
@@ -144,11 +152,15 @@ impl Runner {
     /// Finishes the hooks of this run's change, or of one that an earlier run began. Says whether there were any.
     async fn pay_what_is_owed(&self) -> Result<bool> {
         let (hooks, stored) = (&self.spec.hooks, self.stored());
-        let Some((record, owed)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else { return Ok(false) };
+        let Some((record, owed)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else {
+            return Ok(false);
+        };
         let took_place = match owed.action {
             NodeAction::Update => record.never_ready,
             NodeAction::Delete => !stored.holds_resources(),
-            NodeAction::Create | NodeAction::Replace => self.resources() != owed.resources || record.attempt.is_none() && record.never_ready,
+            NodeAction::Create | NodeAction::Replace => {
+                self.resources() != owed.resources || record.attempt.is_none() && record.never_ready
+            }
         };
         let node = self.hook_node(if stored.holds_resources() { stored.outputs(false) } else { owed.outputs.clone() });
         if took_place {
@@ -156,7 +168,10 @@ impl Runner {
         } else {
             hooks.after(&node, owed.action, false).await?;
         }
-        self.context.ledger.save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() }).await?;
+        self.context
+            .ledger
+            .save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() })
+            .await?;
         Ok(true)
     }
 
@@ -165,16 +180,23 @@ impl Runner {
         let applies = !planned.plan.changes.is_empty();
         // All that it tracked has vanished, or its plugins have new addresses.
         let rewritten = match (&planned.job.state, &planned.plan.mended) {
-            (Some(state), _) if planned.job.destroy && !applies && !state.is_empty() => Some(State::blank().succeeding(state)?),
+            (Some(state), _) if planned.job.destroy && !applies && !state.is_empty() => {
+                Some(State::blank().succeeding(state)?)
+            }
             (_, Some(mended)) => Some(mended.clone()),
             // A complete unit always has a state, so that a missing one is noticed.
             (given, _) if self.stored().state.is_none() => given.clone().or_else(|| (!applies).then(State::blank)),
             _ => None,
         };
         if (applies || rewritten.is_some())
-            && let Some(version) = ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?
+            && let Some(version) =
+                ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?
         {
-            tracing::info!("{}: the state before this change is version {version} in {}.", self.name(), ledger.store().url());
+            tracing::info!(
+                "{}: the state before this change is version {version} in {}.",
+                self.name(),
+                ledger.store().url()
+            );
         }
         let inputs = self.inputs(planned).await?;
         if applies {
@@ -211,7 +233,8 @@ impl Runner {
             }
             let error = self.pause_to_retry(error, &mut pauses).await?;
             planned = self.plan().await?;
-            let disturbs_more = first.proposal.class() <= Some(Class::Harmless) && planned.proposal.class() > Some(Class::Harmless);
+            let disturbs_more =
+                first.proposal.class() <= Some(Class::Harmless) && planned.proposal.class() > Some(Class::Harmless);
             if disturbs_more || !self.is_approved(&planned).await? {
                 return Err(error.context("another try would go beyond what was approved"));
             }

@@ -50,13 +50,16 @@ impl Approvals {
             }
             let Some(topic) = open.iter().map(|(topic, _)| *topic).min() else { return Ok(skips) };
             unseen.take().into_iter().for_each(|summary| self.operator.notify(Event::Summary(summary)));
-            let units = open.iter().filter(|(own, _)| *own == topic).map(|(_, proposal)| proposal.unit.clone()).collect();
+            let units =
+                open.iter().filter(|(own, _)| *own == topic).map(|(_, proposal)| proposal.unit.clone()).collect();
             let question = Question::Apply { phase, topic, prefix: self.prefix.clone(), units };
             let yes = stop.run_until_cancelled(self.operator.confirm(question)).await;
             let yes = yes.filter(|_| !stop.is_cancelled()).ok_or_else(Coded::interrupted)?;
             // Who declines the ordinary changes doesn't want the destructive ones without them.
             let is_answered = |own: Topic| own == topic || !yes && topic == Topic::Changes;
-            open.iter().filter(|(own, _)| is_answered(*own)).for_each(|(_, proposal)| answers.record(proposal, topic, yes));
+            open.iter()
+                .filter(|(own, _)| is_answered(*own))
+                .for_each(|(_, proposal)| answers.record(proposal, topic, yes));
         }
     }
 }

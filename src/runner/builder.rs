@@ -54,7 +54,12 @@ impl RunnerBuilder {
         };
         // To destroy is to approve deletions.
         let destructive = if key.phase == Phase::Destroy { Destructive::Allow } else { Destructive::Ask };
-        let policy = Policy { destructive, skip_on_deny: preset.skip_on_deny, allow_left_over: preset.allow_left_over, ..Policy::default() };
+        let policy = Policy {
+            destructive,
+            skip_on_deny: preset.skip_on_deny,
+            allow_left_over: preset.allow_left_over,
+            ..Policy::default()
+        };
         Self { module: None, spec, policy, savers: Vec::new() }
     }
 
@@ -152,7 +157,8 @@ impl RunnerBuilder {
     }
 
     pub(super) fn build_check(&self, context: &Arc<Context>) -> Result<Arc<CheckRunner>> {
-        let module = self.module.clone().with_context(|| format!("the runner of {} was given no module", self.spec.name))?;
+        let module =
+            self.module.clone().with_context(|| format!("the runner of {} was given no module", self.spec.name))?;
         let control = Control {
             unit: self.spec.name.clone(),
             stop: context.shutdown.token().child_token(),

@@ -66,8 +66,13 @@ impl CheckRunner {
         let mut planned = UnitPlan { proposal: self.propose(&plan, &job), job, plan, template_drift: Vec::new() };
         let stored = self.stored();
         // Any other change ends with the template applied.
-        if stored.is_complete() && stored.owed().is_none() && !planned.job.destroy && planned.proposal.class() <= Some(Class::Harmless) {
-            planned.add_template_drift(self.spec.hooks.drift(&self.hook_node(stored.outputs(false))).await?, self.name());
+        if stored.is_complete()
+            && stored.owed().is_none()
+            && !planned.job.destroy
+            && planned.proposal.class() <= Some(Class::Harmless)
+        {
+            planned
+                .add_template_drift(self.spec.hooks.drift(&self.hook_node(stored.outputs(false))).await?, self.name());
         }
         Ok(planned)
     }
@@ -99,7 +104,8 @@ impl CheckRunner {
     }
 
     pub(super) fn hook_node(&self, outputs: Map<String, Value>) -> HookNode {
-        let (group, index, zone) = self.spec.node.clone().map(|node| (node.group, node.index, node.zone)).unwrap_or_default();
+        let (group, index, zone) =
+            self.spec.node.clone().map(|node| (node.group, node.index, node.zone)).unwrap_or_default();
         HookNode {
             name: self.name().to_owned(),
             role: role(&group).to_owned(),
@@ -116,7 +122,12 @@ impl CheckRunner {
     pub(super) async fn pause_to_retry(&self, error: Error, pauses: &mut ExponentialBackoff) -> Result<Error> {
         let Some(pause) = pauses.next().filter(|_| Code::of(&error).is_transient()) else { return Err(error) };
         let cause = error.to_string();
-        tracing::warn!("{}: trying again in {} s after: {}", self.name(), pause.as_secs(), cause.lines().next().unwrap_or_default());
+        tracing::warn!(
+            "{}: trying again in {} s after: {}",
+            self.name(),
+            pause.as_secs(),
+            cause.lines().next().unwrap_or_default()
+        );
         self.control.stop.run_until_cancelled(tokio::time::sleep(pause)).await.ok_or_else(Coded::interrupted)?;
         Ok(error)
     }
@@ -126,7 +137,10 @@ impl CheckRunner {
     pub fn machine_has_vanished(&self, planned: &UnitPlan) -> bool {
         let vanished = &planned.plan.changes.vanished;
         match &self.spec.machine[..] {
-            [] => !vanished.is_empty() && planned.job.state.iter().flat_map(State::instances).all(|one| vanished.contains(&one.address)),
+            [] => {
+                !vanished.is_empty()
+                    && planned.job.state.iter().flat_map(State::instances).all(|one| vanished.contains(&one.address))
+            }
             machine => vanished.iter().any(|address| is_among(address, machine)),
         }
     }
@@ -148,7 +162,8 @@ impl CheckRunner {
         Ok(Job {
             unit: self.name().to_owned(),
             module: self.module.clone(),
-            variables: (self.spec.variables)().with_context(|| format!("can't work out the variables of {}", self.name()))?,
+            variables: (self.spec.variables)()
+                .with_context(|| format!("can't work out the variables of {}", self.name()))?,
             destroy: self.spec.phase.preset().deletes,
             replace: self.spec.replace.iter().filter(is_untouched).cloned().collect(),
             state,
@@ -161,7 +176,8 @@ impl CheckRunner {
         let standing = Standing {
             is_node: self.spec.step != Step::BaseInfrastructure,
             // A state that no record accounts for may be that of a machine in service.
-            complete: stored.is_complete() || stored.record.is_none() && job.state.as_ref().is_some_and(|state| !state.is_empty()),
+            complete: stored.is_complete()
+                || stored.record.is_none() && job.state.as_ref().is_some_and(|state| !state.is_empty()),
             moves: stored.is_complete() && zone(stored.node()) != zone(self.spec.node.as_ref()),
             recovered: stored.record.as_ref().map(|record| record.recovered.clone()).unwrap_or_default(),
             harmless: self.spec.harmless.clone(),
@@ -179,7 +195,10 @@ impl CheckRunner {
 
 /// Whether `address` is one of `resources`, or an instance of one.
 pub fn is_among(address: &str, resources: &[String]) -> bool {
-    resources.iter().filter_map(|resource| address.strip_prefix(resource)).any(|rest| rest.is_empty() || rest.starts_with('['))
+    resources
+        .iter()
+        .filter_map(|resource| address.strip_prefix(resource))
+        .any(|rest| rest.is_empty() || rest.starts_with('['))
 }
 
 /// `master` or `static`.

@@ -48,7 +48,13 @@ impl Drop for Running {
 }
 
 impl CommandHook {
-    async fn run(&self, script: Option<&str>, node: &HookNode, occasion: Occasion, stop: &CancellationToken) -> Result<()> {
+    async fn run(
+        &self,
+        script: Option<&str>,
+        node: &HookNode,
+        occasion: Occasion,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let Some(script) = script else { return Ok(()) };
         let name = format!("hooks.{}", occasion.hook);
         // Files and not pipes: a command needn't read its input, and may leave a child behind that keeps its output open.
@@ -84,7 +90,9 @@ impl CommandHook {
         match ended {
             Some(status) if status.success() => Ok(()),
             Some(status) => bail!("{name} ended with {status}{quoted}"),
-            None => bail!("{name} was stopped after hooks.timeout, {}{quoted}", humantime::format_duration(self.timeout)),
+            None => {
+                bail!("{name} was stopped after hooks.timeout, {}{quoted}", humantime::format_duration(self.timeout))
+            }
         }
     }
 }
@@ -126,7 +134,8 @@ impl Hook for CommandHook {
     }
 
     async fn after(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
-        let occasion = Occasion { hook: "after", action: action.to_string(), result: if applied { "applied" } else { "failed" } };
+        let occasion =
+            Occasion { hook: "after", action: action.to_string(), result: if applied { "applied" } else { "failed" } };
         self.run(self.commands.after.as_deref(), node, occasion, &CancellationToken::new()).await
     }
 }

@@ -60,7 +60,10 @@ impl Control {
     }
 
     /// Runs `work` to its end, with a token that also asks it to stop when the time is up.
-    pub async fn in_time<T, F: Future<Output = Result<T>>>(&self, work: impl FnOnce(CancellationToken) -> F) -> Result<T> {
+    pub async fn in_time<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl FnOnce(CancellationToken) -> F,
+    ) -> Result<T> {
         let stop = self.stop.child_token();
         let mut work = std::pin::pin!(work(stop.clone()));
         let Some(timeout) = self.timeout else { return work.await };

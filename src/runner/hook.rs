@@ -2,20 +2,12 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::NodeTemplate;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum NodeAction {
-    Create,
-    Update,
-    Replace,
-    Delete,
-}
+pub use crate::store::NodeAction;
 
 /// A node as hooks see it.
 #[derive(Clone, Debug, Default, Serialize)]

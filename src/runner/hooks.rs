@@ -48,7 +48,8 @@ impl Hooks {
             if let Err(error) = hook.before(node, action, &control.stop).await {
                 let earlier = Self { each: self.each[..done].to_vec(), ..self.clone() };
                 earlier.abandon(node, action).await;
-                return Err(if control.stop.is_cancelled() { Coded::interrupted().into() } else { error }).or_code(Code::Hook);
+                return Err(if control.stop.is_cancelled() { Coded::interrupted().into() } else { error })
+                    .or_code(Code::Hook);
             }
         }
         Ok(())
@@ -56,7 +57,8 @@ impl Hooks {
 
     /// After an apply that succeeded: waits until the node is ready, then calls `after` whether it is or not.
     pub(super) async fn finish(&self, node: &HookNode, action: NodeAction, control: &Control) -> Result<()> {
-        let too_early = if action == NodeAction::Delete { Ok(false) } else { self.await_ready(node, action, true, control).await };
+        let too_early =
+            if action == NodeAction::Delete { Ok(false) } else { self.await_ready(node, action, true, control).await };
         let after = self.after(node, action, true).await;
         if too_early.and_then(|too_early| after.map(|()| too_early))? {
             self.await_ready(node, action, false, control).await?;

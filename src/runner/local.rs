@@ -48,7 +48,14 @@ impl LocalExecutor {
         status
     }
 
-    async fn apply_now(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control, stop: CancellationToken) -> Result<()> {
+    async fn apply_now(
+        &self,
+        job: &Job,
+        plan: &Plan,
+        savers: &[Arc<dyn StateSaver>],
+        control: &Control,
+        stop: CancellationToken,
+    ) -> Result<()> {
         let first = plan.starting_state().context("this plan was not made on this computer")?;
         let journal = Journal::of(&plan.changes.resources, job.state.as_ref());
         let folder = self.begin(&job.unit, first, &journal).await?;
@@ -76,8 +83,12 @@ impl LocalExecutor {
 
         let mut journal = journal.borrow().clone();
         match &transcript {
-            Ok(Transcript { events, status, .. }) => journal.drop_uncreated(events, matches!(status.code(), Some(0 | 1))),
-            Err(_) => process::complete_events(&folder).into_iter().for_each(|events| journal.drop_uncreated(&events, false)),
+            Ok(Transcript { events, status, .. }) => {
+                journal.drop_uncreated(events, matches!(status.code(), Some(0 | 1)))
+            }
+            Err(_) => {
+                process::complete_events(&folder).into_iter().for_each(|events| journal.drop_uncreated(&events, false))
+            }
         }
         self.end(&job.unit, saved, journal).await?;
         match transcript? {
@@ -102,10 +113,18 @@ impl LocalExecutor {
         Ok(folder)
     }
 
-    async fn saving<T>(&self, unit: &str, first: &State, extra: &[Arc<dyn StateSaver>], engine: impl Future<Output = T>) -> (T, Result<()>) {
+    async fn saving<T>(
+        &self,
+        unit: &str,
+        first: &State,
+        extra: &[Arc<dyn StateSaver>],
+        engine: impl Future<Output = T>,
+    ) -> (T, Result<()>) {
         let savers = [&[self.ledger.clone() as Arc<dyn StateSaver>], extra].concat();
         let path = self.applies.join(unit).join(STATE_FILE);
-        StateFile { path: &path, unit, known: Some(first), patience: self.ledger.patience() }.saved_during(&savers, engine).await
+        StateFile { path: &path, unit, known: Some(first), patience: self.ledger.patience() }
+            .saved_during(&savers, engine)
+            .await
     }
 
     async fn end(&self, unit: &str, saved: Result<()>, journal: Journal) -> Result<()> {
@@ -119,7 +138,9 @@ impl LocalExecutor {
                 let message = match aside {
                     Some(version) => {
                         std::fs::remove_dir_all(&folder)?;
-                        format!("{error:#}\nWhat it made is kept as the version {version}: see `hullctl state history {unit}`.")
+                        format!(
+                            "{error:#}\nWhat it made is kept as the version {version}: see `hullctl state history {unit}`."
+                        )
                     }
                     None => format!(
                         "{error:#}\nIt is kept in {}. The next run on this computer uploads it first.",
@@ -216,9 +237,13 @@ impl Executor for LocalExecutor {
                          Let it finish and run the command again, or wait for it with --lock-timeout."
                     );
                 }
-                stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(100))).await.ok_or_else(Coded::interrupted)?;
+                stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(100)))
+                    .await
+                    .ok_or_else(Coded::interrupted)?;
             }
-            self.pick_up(&unit, &folder).await.with_context(|| format!("can't save what is in {}", folder.display()))?;
+            self.pick_up(&unit, &folder)
+                .await
+                .with_context(|| format!("can't save what is in {}", folder.display()))?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Phase;
+use crate::error::Coded;
 use crate::schedule::{Outcome, Proposal, Topic};
 use crate::store::NodeRecord;
 
@@ -16,8 +17,16 @@ pub enum Event {
     /// Comes before the questions about it.
     Summary(Summary),
     /// What a unit is doing now.
-    Progress { unit: String, doing: String },
-    Finished { unit: String, outcome: Outcome, took: Duration },
+    Progress {
+        unit: String,
+        doing: String,
+    },
+    Finished {
+        unit: String,
+        outcome: Outcome,
+        error: Option<Coded>,
+        took: Duration,
+    },
 }
 
 /// What a command has found.

@@ -106,12 +106,20 @@ impl Registry {
     }
 
     /// As [`runner`](Self::runner), but one that can only plan.
-    pub fn check_runner(&self, key: Key, configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder) -> Result<Arc<CheckRunner>> {
+    pub fn check_runner(
+        &self,
+        key: Key,
+        configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
+    ) -> Result<Arc<CheckRunner>> {
         remember(&self.check_runners, key, |key| configure(RunnerBuilder::new(key)).build_check(&self.context))
     }
 }
 
-fn remember<T>(known: &Mutex<HashMap<Key, Arc<T>>>, key: Key, build: impl FnOnce(&Key) -> Result<Arc<T>>) -> Result<Arc<T>> {
+fn remember<T>(
+    known: &Mutex<HashMap<Key, Arc<T>>>,
+    key: Key,
+    build: impl FnOnce(&Key) -> Result<Arc<T>>,
+) -> Result<Arc<T>> {
     let mut known = known.lock().expect("no holder panics");
     if !known.contains_key(&key) {
         let built = build(&key)?;

@@ -42,7 +42,11 @@ pub struct StateFile<'a> {
 impl StateFile<'_> {
     /// Runs `engine`, and meanwhile gives each saver every complete new content of the file, at its own pace. The second
     /// result is that of the last save, which always follows.
-    pub async fn saved_during<T>(&self, savers: &[Arc<dyn StateSaver>], engine: impl Future<Output = T>) -> (T, Result<()>) {
+    pub async fn saved_during<T>(
+        &self,
+        savers: &[Arc<dyn StateSaver>],
+        engine: impl Future<Output = T>,
+    ) -> (T, Result<()>) {
         let ended = CancellationToken::new();
         let run = async {
             let _ends = ended.drop_guard_ref();

@@ -106,7 +106,9 @@ pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdic
     if answers.declined.contains(&proposal.unit) {
         return if policy.skip_on_deny { Verdict::Skip(Skip::Declined) } else { Verdict::Abort };
     }
-    if proposal.left_over && !(policy.allow_left_over || policy.auto_approve || answers.left_over_used.contains(&proposal.unit)) {
+    if proposal.left_over
+        && !(policy.allow_left_over || policy.auto_approve || answers.left_over_used.contains(&proposal.unit))
+    {
         return ask(Topic::LeftOverState);
     }
     match (proposal.class(), &policy.destructive) {
@@ -144,7 +146,12 @@ pub fn approval_id<'a>(uuid: &str, proposals: impl IntoIterator<Item = &'a Propo
 }
 
 /// What `--approve ID` covers: the destructive changes if they have that ID, or are what a run under it left.
-pub fn match_approval(id: &str, uuid: &str, proposals: &[&Proposal], earlier: Option<&Approval>) -> Result<Approval, Refusal> {
+pub fn match_approval(
+    id: &str,
+    uuid: &str,
+    proposals: &[&Proposal],
+    earlier: Option<&Approval>,
+) -> Result<Approval, Refusal> {
     let id = id.trim().to_lowercase();
     let is_left = |earlier: &&Approval| earlier.id == id && proposals.iter().all(|one| is_among(one, &earlier.changes));
     match (earlier.filter(is_left), approval_id(uuid, proposals.iter().copied())) {

@@ -43,9 +43,13 @@ impl Standing {
     }
 
     fn is_harmless(&self, change: &Change, attribute: &str) -> bool {
-        let resource = change.address.strip_suffix(']').and_then(|indexed| indexed.rsplit_once('[')).map(|(start, _)| start);
+        let resource =
+            change.address.strip_suffix(']').and_then(|indexed| indexed.rsplit_once('[')).map(|(start, _)| start);
         self.harmless.iter().any(|entry| match entry.rsplit_once('.') {
-            Some((owner, name)) => name == attribute && [change.resource_type.as_str(), resource.unwrap_or(&change.address)].contains(&owner),
+            Some((owner, name)) => {
+                name == attribute
+                    && [change.resource_type.as_str(), resource.unwrap_or(&change.address)].contains(&owner)
+            }
             None => entry == attribute,
         })
     }

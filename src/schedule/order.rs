@@ -187,7 +187,9 @@ impl Schedule {
     }
 
     fn pending(&self, work: Work) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(move |node| node.work == Some(work) && !node.held && !self.running.contains(&node.name))
+        self.nodes
+            .iter()
+            .filter(move |node| node.work == Some(work) && !node.held && !self.running.contains(&node.name))
     }
 
     /// Masters one at a time, and workers once there is a master to join.
@@ -199,7 +201,8 @@ impl Schedule {
         let has_master = masters().any(|node| node.exists && !node.down && node.work != Some(Work::Finish));
         let masters_wait = self.master_failed || masters().any(|node| self.running.contains(&node.name));
         // A master that is held back may be the founder, so none may overtake it.
-        let next_master = masters().find(|node| node.work == Some(Work::Create)).filter(|node| !node.held && !masters_wait);
+        let next_master =
+            masters().find(|node| node.work == Some(Work::Create)).filter(|node| !node.held && !masters_wait);
         let workers = self.pending(Work::Create).filter(|node| node.group != MASTERS && has_master);
         next_master.into_iter().chain(workers).collect()
     }
@@ -216,11 +219,14 @@ impl Schedule {
         if waiting.is_empty() || !removing && waiting.iter().all(|node| !node.wanted) {
             return Next::Wait;
         }
-        let members = || self.nodes.iter().filter(|node| node.group == group && node.exists && !self.running.contains(&node.name));
+        let members = || {
+            self.nodes.iter().filter(|node| node.group == group && node.exists && !self.running.contains(&node.name))
+        };
         if self.rules.probed && self.unready.is_none() {
             return Next::Survey(members().filter(|node| !node.down).map(|node| node.name.clone()).collect());
         }
-        let is_unready = |node: &Node| node.down || self.unready.as_ref().is_some_and(|unready| unready.contains(&node.name));
+        let is_unready =
+            |node: &Node| node.down || self.unready.as_ref().is_some_and(|unready| unready.contains(&node.name));
         let is_serving = |node: &Node| node.exists && !is_unready(node);
         waiting.retain(|node| removing || node.wanted || !is_serving(node));
         let rank = |node: &&&Node| (is_serving(node), !node.wanted, Reverse(if node.wanted { 0 } else { node.index }));
@@ -248,9 +254,11 @@ impl Schedule {
             let limit = node.max_unavailable;
             return match (serving, running) {
                 (false, _) => Ok(node.down || running < limit),
-                (true, 0) if unready.len() >= limit => {
-                    Err(Halt::Refused(Refusal::TooManyUnavailable { node: node.name.clone(), unready: names(unready), limit }))
-                }
+                (true, 0) if unready.len() >= limit => Err(Halt::Refused(Refusal::TooManyUnavailable {
+                    node: node.name.clone(),
+                    unready: names(unready),
+                    limit,
+                })),
                 (true, _) => Ok(running + unready.len() < limit),
             };
         }

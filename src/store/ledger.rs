@@ -59,7 +59,8 @@ impl Ledger {
     /// Reads the cluster's record and every unit. Writes nothing.
     pub async fn load(&self) -> Result<()> {
         let objects = &self.objects;
-        let (cluster, marker, files) = futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all("units/"))?;
+        let (cluster, marker, files) =
+            futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all("units/"))?;
         let cluster = cluster.map(|bytes| ClusterRecord::decode(&bytes, &objects.place(CLUSTER))).transpose()?;
         let mut units = BTreeMap::<String, Vec<_>>::new();
         for (path, bytes) in files {
@@ -67,7 +68,8 @@ impl Ledger {
                 units.entry(unit.to_owned()).or_default().push((file.to_owned(), bytes));
             }
         }
-        let units = units.into_iter().map(|(unit, files)| (unit.clone(), Arc::new(self.assemble(&unit, files)))).collect();
+        let units =
+            units.into_iter().map(|(unit, files)| (unit.clone(), Arc::new(self.assemble(&unit, files)))).collect();
         let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
         *self.view() = View { cluster, mirror_of, units };
         self.modules.lock().await.clear();
@@ -189,10 +191,20 @@ impl Ledger {
         match &self.unit(unit).state {
             Some(stored) if stored == state => return Ok(()),
             Some(stored) if stored.lineage() != state.lineage() && !stored.lineage().is_empty() => {
-                fail!(Refused, "this state is not {unit}'s: its lineage is {}, not {}", state.lineage(), stored.lineage())
+                fail!(
+                    Refused,
+                    "this state is not {unit}'s: its lineage is {}, not {}",
+                    state.lineage(),
+                    stored.lineage()
+                )
             }
             Some(stored) if stored.serial() > state.serial() => {
-                fail!(Refused, "this state is older than {unit}'s: its serial is {}, not {}", state.serial(), stored.serial())
+                fail!(
+                    Refused,
+                    "this state is older than {unit}'s: its serial is {}, not {}",
+                    state.serial(),
+                    stored.serial()
+                )
             }
             _ => self.objects.write_once(&name(unit, STATE), state.bytes()).await?,
         }
@@ -302,5 +314,6 @@ pub(super) fn name(unit: &str, file: &str) -> String {
 
 /// serde's own message could quote a secret.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|error| anyhow::anyhow!("it is damaged at line {}, column {}", error.line(), error.column()))
+    serde_json::from_slice(bytes)
+        .map_err(|error| anyhow::anyhow!("it is damaged at line {}, column {}", error.line(), error.column()))
 }

@@ -64,10 +64,14 @@ impl Ledger {
                     "`{prefix}` in {url} is locked by {other}. Wait for it with --lock-timeout, or if that run is \
                      dead, run `hullctl unlock`."
                 ),
-                Attempt::Held(other) if !std::mem::replace(&mut said, true) => tracing::info!("Waiting for the lock of {other}."),
+                Attempt::Held(other) if !std::mem::replace(&mut said, true) => {
+                    tracing::info!("Waiting for the lock of {other}.")
+                }
                 Attempt::Held(_) => {}
             }
-            stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(300))).await.ok_or_else(Coded::interrupted)?;
+            stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(300)))
+                .await
+                .ok_or_else(Coded::interrupted)?;
         }
     }
 
@@ -91,7 +95,10 @@ impl Ledger {
             for mirror in self.objects.mirrors.iter().map(Mirror::store) {
                 let found = mirror.get(&self.objects.key(&name(unit, STATE))).await?;
                 let is_newer = |state: &State| {
-                    self.unit(unit).state.as_ref().is_none_or(|own| own.lineage() == state.lineage() && own.serial() < state.serial())
+                    self.unit(unit)
+                        .state
+                        .as_ref()
+                        .is_none_or(|own| own.lineage() == state.lineage() && own.serial() < state.serial())
                 };
                 if let Some(state) = found.and_then(|object| State::parse(object.bytes).ok()).filter(is_newer) {
                     tracing::info!("{unit}: taking the newer state that reached only {}.", mirror.url());

@@ -39,7 +39,10 @@ impl Ledger {
 async fn verify(source: &dyn Store, target: &dyn Store, prefix: &str) -> Result<()> {
     for key in keys(source, prefix).await? {
         let (original, copy) = futures::try_join!(source.get(&key), target.get(&key))?;
-        anyhow::ensure!(original.map(|object| object.bytes) == copy.map(|object| object.bytes), "{key} reads back differently");
+        anyhow::ensure!(
+            original.map(|object| object.bytes) == copy.map(|object| object.bytes),
+            "{key} reads back differently"
+        );
     }
     Ok(())
 }

@@ -14,6 +14,9 @@ use crate::error::{Code, OrCode, fail};
 /// Present in a mirror, and holds the name of the store that it follows.
 pub(super) const MARKER: &str = "mirror-of";
 
+/// A key and its content; `None` deletes it.
+type Write = (String, Option<Arc<[u8]>>);
+
 #[derive(Clone)]
 pub(super) struct Mirror(Arc<Inner>);
 
@@ -21,15 +24,21 @@ struct Inner {
     store: Arc<dyn Store>,
     original: Arc<dyn Store>,
     prefix: String,
-    /// Oldest first, and only the newest content of each key; `None` deletes it.
-    backlog: Mutex<VecDeque<(String, Option<Arc<[u8]>>)>>,
+    /// Oldest first, and only the newest content of each key.
+    backlog: Mutex<VecDeque<Write>>,
     /// Held by whoever writes; true once the mirror has all that the store had before this run.
     caught_up: tokio::sync::Mutex<bool>,
 }
 
 impl Mirror {
     pub fn new(store: Arc<dyn Store>, original: Arc<dyn Store>, prefix: &str) -> Self {
-        Self(Arc::new(Inner { store, original, prefix: prefix.to_owned(), backlog: Mutex::default(), caught_up: false.into() }))
+        Self(Arc::new(Inner {
+            store,
+            original,
+            prefix: prefix.to_owned(),
+            backlog: Mutex::default(),
+            caught_up: false.into(),
+        }))
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -82,7 +91,7 @@ impl Mirror {
         }
     }
 
-    fn backlog(&self) -> MutexGuard<'_, VecDeque<(String, Option<Arc<[u8]>>)>> {
+    fn backlog(&self) -> MutexGuard<'_, VecDeque<Write>> {
         self.0.backlog.lock().expect("no holder panics")
     }
 }
@@ -97,7 +106,10 @@ pub(super) async fn check_target(target: &dyn Store, prefix: &str, uuid: Option<
         return Ok(());
     }
     if target.get(&format!("{prefix}/{MARKER}")).await?.is_none() {
-        fail!(Refused, "{url} is the store of a cluster `{prefix}` in its own right, and won't be overwritten. Name another.");
+        fail!(
+            Refused,
+            "{url} is the store of a cluster `{prefix}` in its own right, and won't be overwritten. Name another."
+        );
     }
     if Some(record.uuid.as_str()) != uuid {
         fail!(
@@ -120,9 +132,9 @@ pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str) -> Resu
             None => to.delete(&key).await,
         }
     };
-    let differing = wanted.union(&present).filter(|key| {
-        **key != record && !(never_changes(key) && wanted.contains(*key) && present.contains(*key))
-    });
+    let differing = wanted
+        .union(&present)
+        .filter(|key| **key != record && !(never_changes(key) && wanted.contains(*key) && present.contains(*key)));
     let differing: Vec<_> = differing.cloned().collect();
     futures::stream::iter(differing).map(Ok).try_for_each_concurrent(16, copy_one).await?;
     copy_one(record).await

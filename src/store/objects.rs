@@ -130,7 +130,8 @@ impl Objects {
 
     pub fn check_lock(&self) -> Result<(), Coded> {
         if self.seen().lock_lost.is_cancelled() {
-            let message = format!("this run has lost its lock on {}, so it stopped and overwrote nothing", self.store.url());
+            let message =
+                format!("this run has lost its lock on {}, so it stopped and overwrote nothing", self.store.url());
             return Err(Coded::new(Code::LockLost, message));
         }
         Ok(())

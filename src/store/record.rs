@@ -194,7 +194,11 @@ impl StoredUnit {
     /// Knows the secrets in its state and its variables.
     pub fn redactor(&self) -> Redactor {
         let in_state = self.state.as_ref().map(State::sensitive_values).unwrap_or_default();
-        Redactor::new(in_state.iter().chain(self.record.as_ref().and_then(|record| record.latest_inputs().variables.get("secrets"))))
+        Redactor::new(
+            in_state
+                .iter()
+                .chain(self.record.as_ref().and_then(|record| record.latest_inputs().variables.get("secrets"))),
+        )
     }
 
     pub fn holds_resources(&self) -> bool {

@@ -29,7 +29,8 @@ pub async fn persistently<T, F: Future<Output = Result<T>>>(patience: Duration, 
 }
 
 fn may_pass(error: &anyhow::Error) -> bool {
-    let lasting = [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::StorageFull, ErrorKind::NotADirectory];
+    let lasting =
+        [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::StorageFull, ErrorKind::NotADirectory];
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     matches!(Code::of(error), Code::Other | Code::Store)
         && !error.is::<Conflict>()

@@ -1,0 +1,32 @@
+use anyhow::Result;
+
+use super::flags::{Deadline, Selecting};
+use super::global::App;
+use super::ui::conclude;
+use crate::operation::{Options, check};
+
+/// Report drift and pending changes; writes nothing to the store, and takes no lock
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exits 0 if the cluster is in sync, and 2 if there are changes.
+
+Examples:
+  hullctl check
+  hullctl check --only worker -o json")]
+pub struct Args {
+    #[command(flatten)]
+    selecting: Selecting,
+    #[command(flatten)]
+    deadline: Deadline,
+}
+
+impl Args {
+    pub async fn run(self, app: &App) -> Result<u8> {
+        let options = self.selecting.on(Options::default());
+        let report = async {
+            let (cluster, session) = app.cluster().await?;
+            Ok(check(&self.deadline.on(session), &cluster, &options).await.report)
+        };
+        conclude(app, "check", &options, report.await)
+    }
+}

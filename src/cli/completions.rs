@@ -1,0 +1,23 @@
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::Cli;
+use super::ui::print_bytes;
+
+/// Print a shell's completion script
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  source <(hullctl completions bash)")]
+pub struct Args {
+    shell: Shell,
+}
+
+impl Args {
+    pub fn run(self) -> Result<u8> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "hullctl", &mut script);
+        print_bytes(&script).map(|()| 0)
+    }
+}

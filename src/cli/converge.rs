@@ -1,0 +1,34 @@
+use anyhow::Result;
+
+use super::flags::{Approving, Changing, Selecting};
+use super::global::App;
+use super::ui::conclude;
+use crate::operation::converge;
+
+/// Make the cluster match the file
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hullctl converge                                    show the changes, and ask
+  hullctl converge --yes                              in CI: apply all but destructive changes
+  hullctl converge --yes --approve 3f9a1c0b7d2e4a65   and those that `check` showed
+  hullctl converge --replace demo-worker-1            give one node a new machine")]
+pub struct Args {
+    #[command(flatten)]
+    changing: Changing,
+    #[command(flatten)]
+    approving: Approving,
+    #[command(flatten)]
+    selecting: Selecting,
+}
+
+impl Args {
+    pub async fn run(self, app: &App) -> Result<u8> {
+        let options = self.selecting.on(self.approving.on(self.changing.options()));
+        let report = async {
+            let (cluster, session) = app.cluster().await?;
+            Ok(converge(&self.changing.on(session), &cluster, &options).await)
+        };
+        conclude(app, "converge", &options, report.await)
+    }
+}

@@ -1,0 +1,27 @@
+use anyhow::Result;
+
+use super::flags::Changing;
+use super::global::App;
+use super::ui::conclude;
+use crate::operation::destroy;
+
+/// Delete the workers, then the masters, then the base
+#[derive(clap::Args)]
+#[command(after_help = "\
+It goes by the store's record, and needs only `prefix` and `state` from the file.
+
+Examples:
+  hullctl destroy          show what would be deleted, and ask for the prefix
+  hullctl destroy --yes")]
+pub struct Args {
+    #[command(flatten)]
+    changing: Changing,
+}
+
+impl Args {
+    pub async fn run(self, app: &App) -> Result<u8> {
+        let options = self.changing.options();
+        let report = async { Ok(destroy(&self.changing.on(app.store_session().await?), &options).await) };
+        conclude(app, "destroy", &options, report.await)
+    }
+}

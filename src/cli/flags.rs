@@ -1,0 +1,111 @@
+//! Flags that several commands share.
+
+use std::time::Duration;
+
+use crate::operation::{Options, Session};
+use crate::schedule::Destructive;
+
+/// `90s` or `10m`; a bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+#[derive(clap::Args)]
+pub struct Locking {
+    /// How long to wait for another run's lock, such as 90s or 10m
+    #[arg(long, default_value = "0", value_name = "DURATION", value_parser = duration)]
+    pub lock_timeout: Duration,
+}
+
+impl Locking {
+    pub fn on(&self, session: Session) -> Session {
+        Session { lock_timeout: self.lock_timeout, ..session }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Deadline {
+    /// Gracefully stop a unit's plan or apply that takes longer than this
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+impl Deadline {
+    pub fn on(&self, session: Session) -> Session {
+        Session { timeout: self.timeout.filter(|timeout| !timeout.is_zero()), ..session }
+    }
+}
+
+/// Of the commands that change a cluster.
+#[derive(clap::Args)]
+pub struct Changing {
+    /// Don't ask. Except in destroy, this approves no destructive change
+    #[arg(short, long)]
+    yes: bool,
+    /// Take it that what can't be found in the cloud isn't there: a vanished base, or what a crash left unaccounted for
+    #[arg(long)]
+    assume_absent: bool,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    deadline: Deadline,
+}
+
+impl Changing {
+    pub fn on(&self, session: Session) -> Session {
+        self.deadline.on(self.locking.on(session))
+    }
+
+    pub fn options(&self) -> Options {
+        Options { yes: self.yes, assume_absent: self.assume_absent, ..Options::default() }
+    }
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Approving {
+    /// Apply the destructive changes if they are those that `check` reported under this ID
+    #[arg(long, value_name = "ID")]
+    approve: Option<String>,
+    /// Apply whatever destructive changes there are
+    #[arg(long)]
+    allow_destructive: bool,
+    /// Skip the units that have destructive changes, and exit 0 all the same
+    #[arg(long)]
+    dismiss_destructive: bool,
+}
+
+impl Approving {
+    pub fn on(&self, options: Options) -> Options {
+        let destructive = match self {
+            Self { allow_destructive: true, .. } => Destructive::Allow,
+            Self { dismiss_destructive: true, .. } => Destructive::Dismiss,
+            _ => Destructive::Ask,
+        };
+        Options { destructive, approve: self.approve.clone(), ..options }
+    }
+}
+
+/// What `check` and `converge` look at.
+#[derive(clap::Args)]
+pub struct Selecting {
+    /// Only this node or group, or base-infrastructure; may be repeated
+    #[arg(long, value_name = "NODE|GROUP", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Make this node's machine anew, and keep its address and data volume; may be repeated
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    replace: Vec<String>,
+    /// Run no hook and don't talk to Kubernetes, as when its API is down
+    #[arg(long)]
+    skip_hooks: bool,
+    /// Move to the newest plugin versions that the templates allow
+    #[arg(long)]
+    upgrade_plugins: bool,
+}
+
+impl Selecting {
+    pub fn on(&self, options: Options) -> Options {
+        let (only, replace) = (self.only.clone(), self.replace.clone());
+        Options { only, replace, skip_hooks: self.skip_hooks, upgrade_plugins: self.upgrade_plugins, ..options }
+    }
+}

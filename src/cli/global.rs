@@ -1,0 +1,149 @@
+//! The options that every command takes, and what is built from them.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result};
+use clap::builder::FalseyValueParser;
+use clap::{ArgAction, ValueEnum};
+
+use super::ui::{LogFormat, Terminal};
+use crate::config::{Address, Cluster, ClusterText};
+use crate::engine::Limits;
+use crate::error::{Code, OrCode};
+use crate::operation::Session;
+use crate::shutdown::Shutdown;
+use crate::store::StoreUrl;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The cluster file; `-` is standard input
+    #[arg(short, long, global = true, env = "HULLCTL_FILE", default_value = "cluster.yaml")]
+    pub file: PathBuf,
+    /// The store, in place of the file's: a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE
+    #[arg(long, global = true, env = "HULLCTL_STATE", value_name = "URL")]
+    pub state: Option<String>,
+    /// terraform, tofu or a path [default: the cluster's own; for a new one, the first on PATH]
+    #[arg(long, global = true, env = "HULLCTL_ENGINE", value_name = "NAME|PATH")]
+    pub engine: Option<String>,
+    /// How many engines run at once [default: what fits the cores and the memory]
+    #[arg(short = 'j', long, global = true, env = "HULLCTL_PARALLELISM", value_name = "N")]
+    pub parallelism: Option<NonZeroUsize>,
+    /// The format of what goes to standard output
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "HULLCTL_OUTPUT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub output: Format,
+    /// Share plugin processes between engines, which is many times faster
+    #[arg(
+        long,
+        global = true,
+        env = "HULLCTL_PROVIDER_HOST",
+        default_value = "on",
+        value_name = "SWITCH",
+        ignore_case = true
+    )]
+    pub provider_host: Switch,
+    /// The format of what goes to standard error
+    #[arg(
+        long,
+        global = true,
+        env = "HULLCTL_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
+    /// Say more, such as what hooks print; twice for each engine command
+    #[arg(short, long, global = true, env = "HULLCTL_VERBOSE", action = ArgAction::Count, value_parser = verbosity)]
+    pub verbose: u8,
+    /// Say only warnings, errors and results
+    #[arg(short, long, global = true, env = "HULLCTL_QUIET", value_parser = FalseyValueParser::new())]
+    pub quiet: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+fn verbosity(text: &str) -> Result<u8> {
+    text.parse().or_else(|_| text.parse::<bool>().map(u8::from)).context("give a number, true or false")
+}
+
+pub struct App {
+    pub global: Global,
+    pub terminal: Arc<Terminal>,
+    /// Made with the first session, so that until there is something to save a signal just ends the process.
+    shutdown: OnceLock<Shutdown>,
+}
+
+impl App {
+    pub fn new(global: Global) -> Result<Self> {
+        let terminal = Terminal::start(global.log_format, global.verbose, global.quiet)?;
+        Ok(Self { global, terminal, shutdown: OnceLock::new() })
+    }
+
+    pub fn text(&self) -> Result<ClusterText> {
+        ClusterText::read(&self.global.file)
+    }
+
+    /// The whole file, checked, and a session on its store.
+    pub async fn cluster(&self) -> Result<(Cluster, Session)> {
+        let cluster = self.text()?.cluster()?;
+        let session = self.session(&cluster.address).await?;
+        Ok((cluster, session))
+    }
+
+    /// A session for a command that needs only `prefix` and `state` from the file.
+    pub async fn store_session(&self) -> Result<Session> {
+        self.session(&self.text()?.address()?).await
+    }
+
+    pub async fn session(&self, address: &Address) -> Result<Session> {
+        let global = &self.global;
+        let store = global.state.as_deref().map(|url| store_url(url, "--state")).transpose()?;
+        let address = Address { store: store.map_or(address.store.clone(), |url| url.to_string()), ..address.clone() };
+        let mut session = Session::open(&address).await?;
+        let hosted = global.provider_host == Switch::On;
+        session.operator = self.terminal.clone();
+        session.shutdown = self.shutdown()?;
+        session.engine = global.engine.clone();
+        session.driver.limits =
+            global.parallelism.map_or_else(|| Limits::fitting(hosted), |limit| Limits::both(limit.get()));
+        session.driver.provider_host = hosted.then(std::env::current_exe).transpose()?;
+        Ok(session)
+    }
+
+    pub fn shutdown(&self) -> Result<Shutdown> {
+        if self.shutdown.get().is_none() {
+            let _ = self.shutdown.set(Shutdown::on_signals()?);
+        }
+        Ok(self.shutdown.get().cloned().unwrap_or_default())
+    }
+
+    /// A signal decides the exit code, as it would have without our handler.
+    pub fn exit_code(&self, of_command: u8) -> u8 {
+        self.shutdown.get().and_then(Shutdown::signal).map_or(of_command, |signal| 128 + signal as u8)
+    }
+}
+
+/// A store named on the command line, where a path is relative to the current folder.
+pub fn store_url(text: &str, flag: &'static str) -> Result<StoreUrl> {
+    StoreUrl::parse(text, &std::path::absolute(Path::new("."))?).context(flag).or_code(Code::InvalidInput)
+}

@@ -1,0 +1,130 @@
+//! The command line: one file a command. Terminal output, prompts and progress live here and nowhere else.
+
+mod bootstrap;
+mod check;
+mod completions;
+mod converge;
+mod destroy;
+mod exec;
+mod flags;
+mod global;
+mod output;
+mod schema;
+mod state;
+mod ui;
+mod unlock;
+mod validate;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::global::{App, Global};
+use crate::engine::host;
+use crate::error::Coded;
+
+/// Builds and keeps the machines under a Kubernetes cluster, by driving Terraform or OpenTofu with one state for the
+/// network and one for each node.
+#[derive(Parser)]
+#[command(name = "hullctl", version, after_help = AFTER_HELP, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  hullctl bootstrap          create the cluster that cluster.yaml describes
+  hullctl check              see what differs from the file
+  hullctl converge           make the cluster match it
+
+Exit codes: 0 done or in sync, 1 error, 2 changes remain, 130 and 143 stopped by a signal";
+
+#[derive(Subcommand)]
+enum Command {
+    Bootstrap(bootstrap::Args),
+    Converge(converge::Args),
+    Check(check::Args),
+    Destroy(destroy::Args),
+    Output(output::Args),
+    State(state::Args),
+    Exec(exec::Args),
+    Unlock(unlock::Args),
+    Validate(validate::Args),
+    Schema(schema::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    async fn run(self, app: &App) -> Result<u8> {
+        match self {
+            Self::Bootstrap(args) => args.run(app).await,
+            Self::Converge(args) => args.run(app).await,
+            Self::Check(args) => args.run(app).await,
+            Self::Destroy(args) => args.run(app).await,
+            Self::Output(args) => args.run(app).await,
+            Self::State(args) => args.run(app).await,
+            Self::Exec(args) => args.run(app).await,
+            Self::Unlock(args) => args.run(app).await,
+            Self::Validate(args) => args.run(app),
+            Self::Schema(args) => args.run(),
+            Self::Completions(args) => args.run(),
+        }
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let result = if std::env::args_os().nth(1).is_some_and(|first| first == host::COMMAND) {
+        host::serve().map(|()| 0)
+    } else {
+        parse().map_or_else(Ok, run)
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        ui::print_error(None, &Coded::from(&error));
+        1
+    }))
+}
+
+/// Fails with the exit code once it has printed help or a usage error.
+fn parse() -> Result<Cli, u8> {
+    // CI systems set a variable that they have no value for to the empty text.
+    let is_blank = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    let command = Cli::command().mut_args(|arg| if is_blank(&arg) { arg.env(None) } else { arg });
+    command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+        let _ = error.print();
+        // clap's own 2 would read as drift.
+        u8::from(error.use_stderr())
+    })
+}
+
+fn run(Cli { command, global }: Cli) -> Result<u8> {
+    raise_open_file_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let code = runtime.block_on(async {
+        let app = App::new(global)?;
+        let result = command.run(&app).await;
+        app.terminal.close();
+        let code = result.unwrap_or_else(|error| {
+            ui::print_error(None, &Coded::from(&error));
+            1
+        });
+        Ok(app.exit_code(code))
+    });
+    // A prompt that a signal cut short still waits for a key.
+    runtime.shutdown_background();
+    code
+}
+
+/// Sixty engines, their hooks and a shared store need more than the 256 that macOS starts with.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(10_240);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}

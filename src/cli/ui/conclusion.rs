@@ -1,0 +1,133 @@
+//! How a command ends: its report, its errors, and what to do next.
+
+use anyhow::Result;
+use console::Style;
+
+use super::text::{counted, listed};
+use super::{Text, log, print_json, summary};
+use crate::cli::global::{App, Format};
+use crate::error::Coded;
+use crate::operation::{Options, Report, Status, UnitStatus};
+use crate::schedule::Outcome;
+
+/// Prints the report of bootstrap, converge, check or destroy, and returns the exit code.
+pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Report>) -> Result<u8> {
+    let report = report.unwrap_or_else(Report::of_error);
+    app.terminal.close();
+    let advice = advice(command, options, &report);
+    if app.global.output == Format::Json {
+        print_json(&report)?;
+        advice.iter().for_each(|line| tracing::info!("{line}"));
+    } else {
+        let mut text = if command == "check" { summary::render(&report.summary) } else { Text::default() };
+        tally(command, &report).into_iter().for_each(|line| text.heading(line));
+        advice.into_iter().for_each(|line| text.line(line));
+        text.print()?;
+    }
+    print_errors(&report);
+    Ok(report.exit_code())
+}
+
+/// One line on how the units stand.
+pub fn tally(command: &str, report: &Report) -> Option<String> {
+    let units = &report.units;
+    let all = counted(units.len(), "unit");
+    let parts = |counts: &[(usize, &str)]| {
+        let some = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        some.collect::<Vec<_>>().join(", ")
+    };
+    let found = |status| units.iter().filter(|unit| unit.status == status).count();
+    let ended = |outcome| units.iter().filter(|unit| unit.outcome == Some(outcome)).count();
+    Some(match command {
+        _ if units.is_empty() => return None,
+        _ if report.status == Status::InSync && found(UnitStatus::Ok) == units.len() => {
+            format!("In sync: {all}, nothing to change.")
+        }
+        "check" => {
+            let (ok, failed) = (found(UnitStatus::Ok), found(UnitStatus::Error));
+            format!(
+                "Of {all}: {}.",
+                parts(&[(units.len() - ok - failed, "to change"), (failed, "failed"), (ok, "in sync")])
+            )
+        }
+        "destroy" if report.status == Status::InSync => format!("Destroyed: {all}."),
+        "bootstrap" if report.status == Status::InSync => {
+            format!("The cluster is complete: {all}. `hullctl output` shows its addresses.")
+        }
+        _ => {
+            let counts = [
+                (ended(Outcome::Applied), "applied"),
+                (ended(Outcome::Unchanged), "unchanged"),
+                (ended(Outcome::Skipped), "skipped"),
+                (ended(Outcome::Failed), "failed"),
+                (ended(Outcome::NotStarted), "not started"),
+            ];
+            format!("Of {all}: {}.", parts(&counts))
+        }
+    })
+}
+
+/// The command that applies what a report has left, with the flags that chose it.
+pub fn next_command(command: &str, options: &Options) -> String {
+    let only = options.only.iter().map(|name| format!(" --only {name}"));
+    let replace = options.replace.iter().map(|name| format!(" --replace {name}"));
+    let switches = [(options.skip_hooks, " --skip-hooks"), (options.upgrade_plugins, " --upgrade-plugins")];
+    let flags: String =
+        only.chain(replace).chain(switches.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_string())).collect();
+    format!("hullctl {}{flags} --yes", if command == "check" { "converge" } else { command })
+}
+
+fn advice(command: &str, options: &Options, report: &Report) -> Vec<String> {
+    let mut lines = report.notes.clone();
+    let awaits_approval = command == "check" || report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
+    if let Some(id) = report.approval_id.as_ref().filter(|_| awaits_approval) {
+        let next = next_command(command, options);
+        lines.extend([
+            format!("The destructive changes have the approval ID {id}."),
+            format!("  to apply exactly these:  {next} --approve {id}"),
+            format!("  to apply any:            {next} --allow-destructive"),
+            format!("  to leave them, exit 0:   {next} --dismiss-destructive"),
+        ]);
+    }
+    lines
+}
+
+/// Units that failed alike share one message.
+fn print_errors(report: &Report) {
+    let gist = |error: &Coded| error.message.split("\nFull log: ").next().map(str::to_owned);
+    let mut alike: Vec<(Vec<&str>, &Coded)> = Vec::new();
+    for (unit, error) in report.failures() {
+        match alike.iter_mut().find(|(_, first)| gist(first) == gist(error)) {
+            Some((units, _)) => units.push(unit),
+            None => alike.push((vec![unit], error)),
+        }
+    }
+    alike.iter().for_each(|(units, error)| print_error(Some(&listed(units)), error));
+    report.own_error().into_iter().for_each(|error| print_error(None, error));
+}
+
+pub fn print_error(units: Option<&str>, error: &Coded) {
+    if log::is_json() {
+        return tracing::error!(
+            unit = units,
+            code = serde_json::json!(error.code).as_str(),
+            hint = error.code.hint(),
+            "{}",
+            error.message
+        );
+    }
+    let (mut text, red) = (Text::default(), Style::new().red().bold());
+    match units {
+        Some(units) => {
+            text.styled(red, format!("error in {units}:"));
+            error.message.lines().for_each(|line| text.line(format!("  {line}")));
+        }
+        None => {
+            let mut lines = error.message.lines();
+            text.styled(red, format!("error: {}", lines.next().unwrap_or_default()));
+            lines.for_each(|line| text.line(format!("       {line}")));
+        }
+    }
+    error.code.hint().into_iter().for_each(|hint| text.styled(Style::new().cyan(), format!("hint: {hint}")));
+    text.say();
+}

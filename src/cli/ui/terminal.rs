@@ -1,0 +1,193 @@
+//! The operator at a terminal, or the log that stands in for one.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use dialoguer::{Confirm, Input};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
+use tracing::Level;
+
+use super::log::{self, LogFormat};
+use super::text::{counted, listed, printable};
+use super::{Text, summary};
+use crate::runner::{Event, Operator, Phase, Question};
+use crate::schedule::{Outcome, Topic};
+
+/// More would scroll off the screen; the others appear as these finish.
+const MOST_SPINNERS: usize = 15;
+const TICK: Duration = Duration::from_millis(120);
+
+pub struct Terminal {
+    bars: Option<MultiProgress>,
+    /// By unit; the bar of the plans has the empty name.
+    shown: Mutex<HashMap<String, ProgressBar>>,
+    quiet: bool,
+    /// A summary that `--quiet` has held back, which a question needs after all.
+    withheld: Mutex<Text>,
+    /// The terminal's mode while a prompt has changed it.
+    mode: Mutex<Option<Termios>>,
+}
+
+impl Terminal {
+    pub fn start(format: LogFormat, verbose: u8, quiet: bool) -> Result<Arc<Self>> {
+        let level = match verbose {
+            0 if quiet => Level::WARN,
+            0 => Level::INFO,
+            1 => Level::DEBUG,
+            _ => Level::TRACE,
+        };
+        let draws = format == LogFormat::Text && !ProgressDrawTarget::stderr().is_hidden();
+        let bars = draws.then(MultiProgress::new);
+        log::start(format, level, bars.clone())?;
+        Ok(Arc::new(Self { bars, shown: Mutex::default(), quiet, withheld: Mutex::default(), mode: Mutex::default() }))
+    }
+
+    pub fn can_ask(&self) -> bool {
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+    }
+
+    /// Yes or no; the default is no.
+    pub async fn ask(&self, prompt: String) -> bool {
+        self.prompt(move || {
+            Confirm::new().with_prompt(printable(&prompt)).default(false).wait_for_newline(true).interact()
+        })
+        .await
+    }
+
+    /// Clears the progress, and leaves the terminal as it was found.
+    pub fn close(&self) {
+        lock(&self.shown).drain().for_each(|(_, bar)| bar.finish_and_clear());
+        if let Some(mode) = lock(&self.mode).take() {
+            let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &mode);
+            let _ = console::Term::stderr().show_cursor();
+            Text::of("").say();
+        }
+    }
+
+    async fn prompt(&self, interact: impl FnOnce() -> dialoguer::Result<bool> + Send + 'static) -> bool {
+        std::mem::take(&mut *lock(&self.withheld)).say();
+        *lock(&self.mode) = tcgetattr(std::io::stdin()).ok();
+        // Spinners of other units would draw over the question.
+        self.bars.iter().for_each(|bars| (_, ()) = (bars.clear(), bars.set_draw_target(ProgressDrawTarget::hidden())));
+        let answer = tokio::task::spawn_blocking(interact).await;
+        self.bars.iter().for_each(|bars| bars.set_draw_target(ProgressDrawTarget::stderr()));
+        match answer {
+            Ok(Ok(answer)) => {
+                *lock(&self.mode) = None;
+                answer
+            }
+            // Ctrl-C comes as this error, a moment before its signal.
+            _ => (tokio::time::sleep(Duration::from_millis(200)).await, false).1,
+        }
+    }
+
+    fn show(&self, name: &str, bar: ProgressBar, template: &str) {
+        if let Some(bars) = self.bars.as_ref().filter(|_| !self.quiet) {
+            let bar = bars.add(bar.with_style(ProgressStyle::with_template(template).expect("the template is valid")));
+            bar.enable_steady_tick(TICK);
+            lock(&self.shown).insert(name.to_owned(), bar.with_prefix(name.to_owned()));
+        }
+    }
+
+    fn hide(&self, name: &str) {
+        lock(&self.shown).remove(name).into_iter().for_each(|bar| bar.finish_and_clear());
+    }
+
+    fn progress(&self, unit: &str, doing: &str) {
+        if self.bars.is_none() {
+            return tracing::info!(unit, "{unit}: {doing}");
+        }
+        let has_room = { lock(&self.shown).len() < MOST_SPINNERS };
+        if has_room && !lock(&self.shown).contains_key(unit) {
+            self.show(unit, ProgressBar::no_length(), "{spinner:.cyan} {prefix}: {wide_msg} {elapsed:.dim}");
+        }
+        lock(&self.shown).get(unit).into_iter().for_each(|bar| bar.set_message(printable(doing)));
+    }
+
+    fn show_summary(&self, text: Text) {
+        match &self.bars {
+            _ if text.is_empty() => {}
+            _ if self.quiet => *lock(&self.withheld) = text,
+            _ if log::is_json() => tracing::info!("{}", text.plain().trim_end()),
+            Some(bars) => bars.suspend(|| text.say()),
+            None => text.say(),
+        }
+    }
+}
+
+#[async_trait]
+impl Operator for Terminal {
+    fn notify(&self, event: Event) {
+        match event {
+            Event::Planning(0) => {}
+            Event::Planning(units) if self.bars.is_none() => tracing::info!("Planning {}.", counted(units, "unit")),
+            Event::Planning(units) => {
+                self.show("", ProgressBar::new(units as u64), "{spinner:.cyan} Planning {pos}/{len} {bar:30.cyan/dim}")
+            }
+            Event::Planned => {
+                let bar = lock(&self.shown).get("").cloned();
+                if bar.is_some_and(|bar| (bar.inc(1), Some(bar.position()) == bar.length()).1) {
+                    self.hide("");
+                }
+            }
+            Event::Summary(found) => self.show_summary(summary::render(&found)),
+            Event::Progress { unit, doing } => self.progress(&unit, &doing),
+            Event::Finished { unit, outcome, error, took } => {
+                self.hide(&unit);
+                match (outcome, error) {
+                    (_, Some(error)) => {
+                        tracing::warn!(unit, "{unit} failed: {}", error.message.lines().next().unwrap_or_default())
+                    }
+                    (Outcome::Applied, _) => tracing::info!(unit, "{unit}: done in {:.1} s", took.as_secs_f64()),
+                    (Outcome::Skipped, _) => {
+                        tracing::info!(unit, "{unit}: skipped, since its plan has gone beyond what was approved")
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn is_present(&self) -> bool {
+        self.can_ask()
+    }
+
+    async fn confirm(&self, question: Question) -> bool {
+        let prompt = match question {
+            Question::Apply { phase: Phase::Destroy, prefix, .. } => {
+                let prompt = format!("To destroy all of this, type the cluster's prefix, {prefix}");
+                let typed = move || Input::<String>::new().with_prompt(prompt).allow_empty(true).interact();
+                return self.prompt(move || Ok(typed()?.trim() == prefix)).await;
+            }
+            Question::Apply { topic: Topic::LeftOverState, units, .. } => {
+                format!(
+                    "The store has left-over state that the cluster's record doesn't account for: {}. Use it?",
+                    listed(&units)
+                )
+            }
+            Question::Apply { topic: Topic::Changes, units, .. } => {
+                format!("Apply the changes to {}?", counted(units.len(), "unit"))
+            }
+            Question::Apply { topic: Topic::DestructiveChanges, units, .. } => {
+                format!("Apply the destructive changes to {}?", counted(units.len(), "unit"))
+            }
+            Question::RollBack => {
+                "The bootstrap failed, and can be resumed. Roll back instead, and destroy what it has made?".to_owned()
+            }
+            Question::ReplaceState { unit, forgotten } => {
+                format!("Replace the state of {unit}, and forget {}?", counted(forgotten.len(), "resource"))
+            }
+            Question::FetchEngine { version } => format!("No engine is on PATH. Download OpenTofu {version}?"),
+        };
+        self.ask(prompt).await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
+}

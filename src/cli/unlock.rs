@@ -1,0 +1,32 @@
+use anyhow::Result;
+
+use super::global::App;
+use super::ui::Text;
+
+/// Remove the lock of a run that has died
+#[derive(clap::Args)]
+#[command(after_help = "\
+A lock in a shared store expires by itself a minute after its run has died, and one in a folder at once.
+A run that is alive after all stops when it notices, and overwrites nothing.")]
+pub struct Args {
+    /// Don't ask on a terminal
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Args {
+    pub async fn run(self, app: &App) -> Result<u8> {
+        let ledger = app.store_session().await?.ledger;
+        let (store, prefix) = (ledger.store(), ledger.prefix());
+        if let Some(holder) = store.holder(prefix).await?.filter(|_| !self.yes && app.terminal.can_ask())
+            && !app.terminal.ask(format!("Remove the lock of {holder}?")).await
+        {
+            crate::error::fail!(Declined, "the lock is left as it was");
+        }
+        let said = match store.break_lock(prefix).await? {
+            Some(holder) => format!("Removed the lock of {holder}."),
+            None => format!("`{prefix}` in {} is not locked.", store.url()),
+        };
+        Text::of(said).print().map(|()| 0)
+    }
+}
