@@ -25,7 +25,7 @@ pub use job::{Job, Plan, Variables};
 pub use limits::Limits;
 pub use module::Module;
 pub use pins::{Pin, Pins};
-pub use plan::{Action, Attribute, Change, Changes};
+pub use plan::{Action, Attribute, Change, Changes, Detail};
 pub use redact::{HIDDEN, Redactor};
 pub use source::{ModuleSource, SourceFile, is_configuration};
 pub use state::{Instance, Output, State};

@@ -42,11 +42,20 @@ pub struct Change {
     pub values: String,
 }
 
-/// Values are there only where they are short, known and not sensitive.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A top-level attribute of a resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attribute {
     pub name: String,
-    pub values: Option<(String, String)>,
+    /// Only where the values are short, known and not sensitive.
+    pub detail: Option<Detail>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Detail {
+    /// The attribute, or the one key within it that differs.
+    pub path: String,
+    pub before: String,
+    pub after: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -111,7 +120,7 @@ impl Change {
             resource_type: address.split('.').next().unwrap_or_default().to_owned(),
             address,
             action,
-            attributes: attributes.into_iter().map(|name| Attribute { name, values: None }).collect(),
+            attributes: attributes.into_iter().map(|name| Attribute { name, detail: None }).collect(),
             drifted: false,
             remnant: false,
             creates_first: false,
@@ -207,12 +216,26 @@ impl Difference {
 
     fn attribute(&self, name: &str, redactor: &Redactor) -> Attribute {
         let masks = [&self.before_sensitive, &self.after_sensitive, &self.after_unknown];
-        let hidden = masks.iter().any(|mask| **mask == true || marks_any(&mask[name]));
+        if masks.iter().any(|mask| **mask == true || marks_any(&mask[name])) {
+            return Attribute { name: name.to_owned(), detail: None };
+        }
+        let (path, before, after) = narrow(name.to_owned(), &self.before[name], &self.after[name]);
         let show = |value: &Value| {
             let text = value.as_str().filter(|text| !text.is_empty()).map_or_else(|| value.to_string(), str::to_owned);
-            Some(redactor.redact(&text)).filter(|text| !hidden && text.len() <= 60 && !text.contains('\n'))
+            Some(redactor.redact(&text)).filter(|text| text.len() <= 60 && !text.contains('\n'))
         };
-        Attribute { name: name.to_owned(), values: show(&self.before[name]).zip(show(&self.after[name])) }
+        let detail = show(before).zip(show(after)).map(|(before, after)| Detail { path, before, after });
+        Attribute { name: name.to_owned(), detail }
+    }
+}
+
+/// Goes down into a map for as long as only one of its keys differs.
+fn narrow<'a>(path: String, before: &'a Value, after: &'a Value) -> (String, &'a Value, &'a Value) {
+    let keys: BTreeSet<_> =
+        [before, after].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+    match keys.into_iter().filter(|key| before[key] != after[key]).collect::<Vec<_>>()[..] {
+        [only] => narrow(format!("{path}.{only}"), &before[only], &after[only]),
+        _ => (path, before, after),
     }
 }
 
@@ -262,7 +285,7 @@ mod tests {
             change(sides, json!({}))
         };
         assert_eq!(with("one"), with("two"));
-        assert_eq!(with("one").attributes, [Attribute { name: "key".into(), values: None }]);
+        assert_eq!(with("one").attributes, [Attribute { name: "key".into(), detail: None }]);
     }
 
     #[test]

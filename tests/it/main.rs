@@ -2,7 +2,9 @@
 //!
 //! Tests that need more than an engine on PATH are marked ignored; `scripts/test` runs them all.
 
+mod approval;
 mod kubernetes_hook;
 mod pod_client;
 mod store_backends;
+#[allow(dead_code)]
 mod support;

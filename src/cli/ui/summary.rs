@@ -5,7 +5,7 @@ use console::Style;
 use super::Text;
 use super::text::{counted, listed};
 use crate::config::MASTERS;
-use crate::engine::{Action, Change};
+use crate::engine::{Action, Change, Detail};
 use crate::runner::{Intent, Summary, SummaryEntry};
 use crate::schedule::Class;
 
@@ -152,11 +152,11 @@ impl Fold<'_> {
         let reasons: Vec<_> = change
             .attributes
             .iter()
-            .map(|attribute| match attribute.values.as_ref().filter(|_| is_common(attribute)) {
-                Some((before, after)) if change.drifted => {
-                    format!("{} is {before} and should be {after}", attribute.name)
+            .map(|attribute| match attribute.detail.as_ref().filter(|_| is_common(attribute)) {
+                Some(Detail { path, before, after }) if change.drifted => {
+                    format!("{path} is {before} and should be {after}")
                 }
-                Some((before, after)) => format!("{} changed from {before} to {after}", attribute.name),
+                Some(Detail { path, before, after }) => format!("{path} changed from {before} to {after}"),
                 None if change.drifted => format!("{} differs", attribute.name),
                 None => format!("{} changed", attribute.name),
             })

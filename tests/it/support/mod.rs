@@ -1,4 +1,5 @@
 pub mod kubernetes;
+pub mod project;
 pub mod proxy;
 pub mod stores;
 pub mod testbed;
