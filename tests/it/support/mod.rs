@@ -1,3 +1,4 @@
+pub mod image;
 pub mod kubernetes;
 pub mod project;
 pub mod proxy;
