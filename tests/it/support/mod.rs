@@ -1,3 +1,5 @@
+pub mod docs;
+pub mod ec2;
 pub mod image;
 pub mod kubernetes;
 pub mod project;
