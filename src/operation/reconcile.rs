@@ -16,7 +16,7 @@ use crate::config::Cluster;
 use crate::engine::Pins;
 use crate::error::{Code, Coded, OrCode, fail};
 use crate::runner::{Phase, Registry, UnitPlan};
-use crate::schedule::{Class, Halt, Next, Node, Outcome, Rules, Schedule, Work, match_approval};
+use crate::schedule::{Halt, Next, Node, Outcome, Rules, Schedule, Work, match_approval};
 use crate::store::{ClusterRecord, Life, StoreUrl};
 
 const SURVEYED_AT_ONCE: usize = 16;
@@ -144,13 +144,8 @@ impl Reconciliation<'_> {
 
     fn node(&self, target: &Target) -> Option<Node> {
         let node = target.node.as_ref()?;
-        let work = match target.class() {
-            _ if !target.wanted && target.stored.may_hold_resources() => Work::Remove,
-            _ if target.wanted && !target.exists() => Work::Create,
-            Some(Class::Disruptive | Class::Destructive) => Work::Disrupt,
-            _ if target.owes => Work::Finish,
-            _ => Work::Update,
-        };
+        let has_something = if target.wanted { target.exists() } else { target.stored.may_hold_resources() };
+        let work = Work::of(target.wanted, has_something, target.class(), target.owes);
         let is_blocked = target.error().is_some() || target.stored.check_usable(&target.name).is_err();
         Some(Node {
             name: target.name.clone(),

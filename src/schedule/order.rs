@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::Serialize;
 
-use super::Refusal;
+use super::{Class, Refusal};
 use crate::config::MASTERS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,19 @@ pub enum Work {
     Finish,
     Disrupt,
     Remove,
+}
+
+impl Work {
+    /// `exists`: it has a machine, or for a node that is not wanted, anything left. `owes`: it has hooks to finish.
+    pub fn of(wanted: bool, exists: bool, class: Option<Class>, owes: bool) -> Self {
+        match class {
+            _ if !wanted && exists => Self::Remove,
+            _ if wanted && !exists => Self::Create,
+            Some(Class::Disruptive | Class::Destructive) => Self::Disrupt,
+            _ if owes => Self::Finish,
+            _ => Self::Update,
+        }
+    }
 }
 
 /// A wanted or recorded node.
@@ -92,6 +105,7 @@ enum Stage {
     Remove(String),
 }
 
+#[derive(Default)]
 pub struct Schedule {
     nodes: Vec<Node>,
     rules: Rules,
@@ -119,8 +133,7 @@ impl Schedule {
         // Masters go last, since draining a worker needs them.
         let removals = groups.iter().rev().cloned().map(Stage::Remove);
         let stages = [Stage::Finish, Stage::Create, Stage::Update].into_iter().chain(rolls).chain(removals).collect();
-        let running = BTreeSet::new();
-        Self { nodes, rules, stages, running, unready: None, master_disrupted: false, master_failed: false, halt: None }
+        Self { nodes, rules, stages, ..Self::default() }
     }
 
     pub fn next_step(&mut self) -> Next {
@@ -135,7 +148,7 @@ impl Schedule {
                 _ => (_, self.unready) = (self.stages.pop_front(), None),
             }
         }
-        Next::Done
+        if self.running.is_empty() { Next::Done } else { Next::Wait }
     }
 
     pub fn observed(&mut self, unready: impl IntoIterator<Item = String>) {
@@ -147,7 +160,7 @@ impl Schedule {
         if self.halt.as_ref().is_none_or(|earlier| *earlier == Halt::CreationPending) {
             self.halt = Some(why);
         }
-        self.stages.iter_mut().for_each(|stage| *stage = Stage::Roll(String::new()));
+        self.stages.clear();
     }
 
     pub fn finished(&mut self, name: &str, outcome: Outcome) {

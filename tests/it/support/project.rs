@@ -40,6 +40,11 @@ pub fn first_engine() -> &'static str {
     if on_path("terraform").is_some() { "terraform" } else { "tofu" }
 }
 
+/// A program from `examples/`, which `cargo test` builds along with the tests.
+pub fn example_program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_hullctl")).with_file_name("examples").join(name)
+}
+
 /// Waits for something that another process brings about.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
@@ -108,6 +113,18 @@ impl Project {
             .replace("{repository}", repository().to_str().unwrap());
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn write_script(&self, name: &str, body: &str) {
+        self.write(&format!("{name}.sh"), &format!("#!/bin/sh\n{body}\n"));
+        // By another process: a file that this one has open while a second test forks can't be executed.
+        let installed = Command::new("install").arg(self.path(&format!("{name}.sh"))).arg(self.path(name)).status();
+        assert!(installed.unwrap().success());
+    }
+
+    /// Copies a folder of the repository to `name`.
+    pub fn copy(&self, folder: &str, name: &str) {
+        assert!(Command::new("cp").arg("-R").arg(repository().join(folder)).arg(self.path(name)).status().unwrap().success());
     }
 
     /// Empty if there is no such file.
