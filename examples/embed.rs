@@ -91,7 +91,10 @@ async fn main() -> Result<()> {
     let checked = operation::check(&session, &grown, &Options::default()).await;
     show("check", &checked.report)?;
     for (unit, plan) in &checked.plans {
-        plan.proposal.changes.iter().for_each(|(change, class)| println!("  {unit}: {} {} ({class:?})", change.action, change.address));
+        plan.proposal
+            .changes
+            .iter()
+            .for_each(|(change, class)| println!("  {unit}: {} {} ({class:?})", change.action, change.address));
     }
     show("converge", &operation::converge_checked(&session, &grown, &approved, checked).await)?;
     show("check", &operation::check(&session, &grown, &Options::default()).await.report)?;

@@ -25,7 +25,8 @@ impl Shutdown {
     /// is hurried loses state.
     pub fn on_signals() -> std::io::Result<Self> {
         let shutdown = Self::default();
-        for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let hangup = (!is_under_nohup()).then(SignalKind::hangup);
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
             let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
@@ -72,4 +73,11 @@ impl Shutdown {
         let hooks: Vec<_> = self.hooks.lock().expect("no holder panics").iter().filter_map(Weak::upgrade).collect();
         join_all(hooks.iter().map(|hook| hook.shut_down())).await;
     }
+}
+
+/// Whether SIGHUP, the first signal, is ignored. Only Linux tells that to safe code.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 == 1)
 }

@@ -17,6 +17,8 @@ const LARGEST_FILE: u64 = 1 << 20;
 pub(super) struct Document {
     /// How messages name the file.
     name: String,
+    /// Added to any error.
+    hint: String,
     pub value: Value,
     pub outline: Outline,
     pub problems: Vec<Problem>,
@@ -37,13 +39,14 @@ pub fn read_text(source: impl Read) -> Result<String> {
 impl Document {
     /// `!file` paths are relative to `dir`.
     pub fn parse(text: &str, name: &str, dir: &Path) -> Result<Self> {
-        let outline = Outline::read(text).map_err(|error| anyhow!("{name}:{error}"))?;
+        let hint = invisible_hint(text);
+        let outline = Outline::read(text).map_err(|error| anyhow!("{name}:{error}{hint}"))?;
         let mut documents = serde_yaml::Deserializer::from_str(text).map(Yaml::deserialize);
         let Some(yaml) = documents.find(|document| !matches!(document, Ok(Yaml::Null))) else {
             bail!("{name} is empty. `hullctl init` writes a file to start from.");
         };
         let yaml = yaml.with_context(|| format!("{name} is not valid YAML"))?;
-        let mut document = Self { name: name.to_owned(), value: Value::Null, outline, problems: Vec::new() };
+        let mut document = Self { name: name.to_owned(), hint, value: Value::Null, outline, problems: Vec::new() };
         document.value = document.convert(yaml, "", dir);
         Ok(document)
     }
@@ -67,7 +70,7 @@ impl Document {
             if lines.len() > LISTED { format!("\n... and {} more", lines.len() - LISTED) } else { String::new() };
         let lines: Vec<_> = lines.into_iter().take(LISTED).map(|(_, text)| text).collect();
         if !lines.is_empty() {
-            fail!(InvalidInput, "{}{more}", lines.join("\n"));
+            fail!(InvalidInput, "{}{more}{}", lines.join("\n"), self.hint);
         }
         Ok(())
     }
@@ -116,6 +119,13 @@ impl Document {
         }
         map
     }
+}
+
+/// Text that was pasted from a web page or a chat breaks in ways that nobody can see.
+fn invisible_hint(text: &str) -> String {
+    let line = text.lines().position(|line| line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}']));
+    line.map(|line| format!("\nLine {} has a no-break or invisible space. Retype it with plain spaces.", line + 1))
+        .unwrap_or_default()
 }
 
 pub(super) fn read_file(path: &Path) -> Result<String> {

@@ -13,7 +13,7 @@ use super::conform::{Schema, note_altered_numbers};
 use super::document::{Document, read_file, read_text};
 use super::file::{self, AddressFile, ClusterFile, GroupSection};
 use super::problem::suggestion;
-use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step};
+use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl};
 use crate::engine::ModuleSource;
 use crate::error::{Code, OrCode};
 
@@ -87,6 +87,12 @@ impl ClusterText {
     }
 
     fn address_in(&self, document: &mut Document) -> Result<Address> {
+        let mirrors = (0..texts(document, "/state/mirrors").len()).map(|index| format!("/state/mirrors/{index}"));
+        for pointer in mirrors.chain(["/state/store".to_owned()]) {
+            if let Some(url) = document.value.pointer(&pointer).and_then(Value::as_str) {
+                document.note(&pointer, StoreUrl::parse(url, &self.dir));
+            }
+        }
         let AddressFile { prefix, state, mut executor } = document.decode()?;
         executor
             .iter_mut()

@@ -10,6 +10,7 @@ mod node_template;
 mod outline;
 mod problem;
 mod provider;
+mod store_url;
 
 pub use cloud_config::CloudConfig;
 pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
@@ -18,3 +19,4 @@ pub use load::{ClusterText, editor_schema};
 pub use node_template::{NodeTemplate, Taint, TaintEffect};
 pub use problem::suggestion;
 pub use provider::{Layout, Manifest, Provider, Step};
+pub use store_url::StoreUrl;

@@ -51,12 +51,10 @@ impl Outline {
     pub fn read(text: &str) -> Result<Self> {
         let mut reader = Reader::default();
         for event in Parser::new_from_str(text) {
-            let (event, span) = event.map_err(|error| {
-                anyhow!(
-                    "{}: this is not valid YAML: {}. Check the indentation and quotes.",
-                    error.marker().line(),
-                    error.info()
-                )
+            let (event, span) = event.map_err(|error| match (error.marker().line(), error.info()) {
+                // The parser looks ahead, and so meets its own limit first.
+                (line, "recursion limit exceeded") => anyhow!("{line}: {}", too_deep()),
+                (line, why) => anyhow!("{line}: this is not valid YAML: {why}. Check the indentation and quotes."),
             })?;
             reader.take(event, span.start.line()).map_err(|error| anyhow!("{}: {error}", span.start.line()))?;
         }
@@ -72,6 +70,10 @@ impl Outline {
     pub fn typed(&self) -> &HashMap<String, String> {
         &self.typed
     }
+}
+
+fn too_deep() -> String {
+    format!("values are nested more than {DEEPEST} deep, which is the limit")
 }
 
 impl Reader {
@@ -126,7 +128,7 @@ impl Reader {
             bail!("a second document begins here. Keep one document to a file.");
         }
         if self.open.len() >= DEEPEST {
-            bail!("values are nested more than {DEEPEST} deep, which is the limit");
+            bail!(too_deep());
         }
         let pointer = self.next_pointer(line)?;
         self.open.push(Collection { pointer, anchor, size_before: self.size, position });

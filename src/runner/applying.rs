@@ -82,7 +82,9 @@ impl Runner {
         if must_be_harmless && disturbs || !self.is_approved(planned).await? {
             return Ok(Outcome::Skipped);
         }
-        match self.action(planned).filter(|_| !self.spec.hooks.is_empty() && !planned.plan.changes.is_empty()) {
+        // A machine that has vanished needs no deleting, but its hooks still have a Node to remove.
+        let is_change = !planned.plan.changes.is_empty() || planned.job.destroy && self.stored().holds_resources();
+        match self.action(planned).filter(|_| is_change && !self.spec.hooks.is_empty()) {
             Some(action) => self.apply_within_hooks(planned, action).await?,
             None => self.apply_and_record(planned).await?,
         }

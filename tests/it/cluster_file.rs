@@ -26,7 +26,10 @@ nodeGroups:
 fn meaning(text: &str) -> String {
     let file = ClusterText { text: text.to_owned(), name: "cluster.yaml".into(), dir: PathBuf::from("/") };
     match file.cluster() {
-        Ok(cluster) => format!("{:?}", (cluster.address, cluster.provider.name, cluster.layout, cluster.zones, cluster.settings, cluster.groups)),
+        Ok(cluster) => format!(
+            "{:?}",
+            (cluster.address, cluster.provider.name, cluster.layout, cluster.zones, cluster.settings, cluster.groups)
+        ),
         Err(error) => format!("{error:#}"),
     }
 }
@@ -39,7 +42,9 @@ fn other_spellings_mean_the_same() {
         format!("%YAML 1.2\n---\n{CLEAN}...\n"),
         format!("{CLEAN}settings:\nhooks:\nstate:\nkubernetes:\nlayout:\n"),
         CLEAN.replace("local", "LOCAL").replace("replicas: 3", "replicas: \"3\""),
-        CLEAN.replace("{size: large, image: one}", "&m {size: large, image: one}").replace("{size: large, image: two}", "{<<: *m, image: two}"),
+        CLEAN
+            .replace("{size: large, image: one}", "&m {size: large, image: one}")
+            .replace("{size: large, image: two}", "{<<: *m, image: two}"),
         as_json.replace("  ", "\t"),
         as_json,
     ] {
@@ -66,10 +71,25 @@ fn a_windows_file_in_an_odd_folder_gives_the_clean_files_cluster() {
 
 #[test]
 fn every_mistake_is_reported_at_once_with_its_place() {
-    let text = CLEAN.replace("replicas: 3", "replicsa: 3").replace("image: one", "image: 1.30").replace("prefix: demo", "prefix: My_Cluster")
+    let text = CLEAN
+        .replace("replicas: 3", "replicsa: 3")
+        .replace("image: one", "image: 1.30")
+        .replace("prefix: demo", "prefix: My_Cluster")
         + "    zones: [c]\n  - name: worker\n    replicas: -1\n    cloudConfig: '{{ oops'\n"
         + "settings: {cidr: 10.0.0.1/16}\nhooks: {timeout: soon}\nstate: {store: 'gs://bucket'}\n";
-    assert_snapshot!(meaning(&text), @"");
+    assert_snapshot!(meaning(&text), @r#"
+    cluster.yaml:3: prefix: "My_Cluster" doesn't match ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$. It names every resource: a DNS label, of lower-case letters, digits and hyphens.
+    cluster.yaml:6: masterNodeGroup.replicas: is required. It is the number of machines.
+    cluster.yaml:7: masterNodeGroup.replicsa: unknown key. Did you mean `replicas`?
+    cluster.yaml:8: masterNodeGroup.instanceClass.image: 1.30 is read as a number, and text is needed here. Quote it: "1.30"
+    cluster.yaml:13: nodeGroups[0].zones[0]: `c` is not among the cluster's `zones`. Use one of: a, b.
+    cluster.yaml:14: nodeGroups[1].name: duplicate group name `worker`. Give each group its own.
+    cluster.yaml:15: nodeGroups[1].replicas: -1 is less than the minimum of 0
+    cluster.yaml:16: nodeGroups[1].cloudConfig: line 1 of the cloud config: syntax error: unexpected end of input, expected end of variable block
+    cluster.yaml:17: settings.cidr: "10.0.0.1/16" is not a CIDR such as 10.0.0.0/16
+    cluster.yaml:18: hooks.timeout: `soon` is not a duration such as 90s or 10m
+    cluster.yaml:19: state.store: unknown kind of store `gs://`; a store is a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE
+    "#);
 }
 
 #[test]
@@ -88,7 +108,21 @@ fn what_is_ambiguous_or_malformed_names_its_cause() {
         "# nothing\n".to_owned(),
         "- a list\n".to_owned(),
     ];
-    assert_snapshot!(texts.map(|text| meaning(&text)).join("\n"), @"");
+    assert!(meaning(&CLEAN.replace("kind: ", "kind:\u{a0}")).contains("Line 2 has a no-break"));
+    assert_snapshot!(texts.map(|text| meaning(&text)).join("\n"), @r#"
+    cluster.yaml:13: duplicate key `prefix`, which line 3 has already. Keep one of the two.
+    cluster.yaml:14: a second document begins here. Keep one document to a file.
+    cluster.yaml:7: this is not valid YAML: tabs disallowed within this context (block indentation). Check the indentation and quotes.
+    cluster.yaml:4: provider: unknown provider `asw`. Use one of: aws, local, openstack.
+    cluster.yaml:5: layout: unknown layout `with-nat` for local. Use one of: sandbox.
+    cluster.yaml:10: nodeGroups[0].name: `master` is the masters' group. Choose another name.
+    cluster.yaml:10: nodeGroups[0].replicas: is required. It is the number of machines.
+    cluster.yaml:7: masterNodeGroup.replicas: 0 is less than the minimum of 1
+    cluster.yaml:12: nodeGroups[0].cloudConfig: can't read /missing.yaml: No such file or directory (os error 2)
+    cluster.yaml:3: a key must be plain text. Put quotes around `{{ }}`.
+    cluster.yaml is empty. `hullctl init` writes a file to start from.
+    cluster.yaml:1: must be a mapping of keys to values, not a list
+    "#);
 }
 
 #[test]
@@ -101,7 +135,13 @@ fn input_past_a_limit_is_refused() {
         CLEAN.replace("replicas: 2", "replicas: 99999999999"),
         CLEAN.replace("name: worker", &format!("name: {}", "w".repeat(60))),
     ];
-    assert_snapshot!(texts.map(|text| meaning(&text)).join("\n"), @"");
+    assert_snapshot!(texts.map(|text| meaning(&text)).join("\n"), @r#"
+    cluster.yaml:18: with its aliases expanded the file passes the limit of 500000 values or 32 MiB
+    cluster.yaml:1: values are nested more than 32 deep, which is the limit
+    cluster.yaml:9: nodeGroups: the cluster has 5001 nodes, and the limit is 5000
+    cluster.yaml:11: nodeGroups[0].replicas: 99999999999 is greater than the maximum of 5000
+    cluster.yaml:10: nodeGroups[0]: the node name demo-wwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwww-1 is longer than 63 characters. Shorten the prefix or the group's name.
+    "#);
     let project = Project::new(first_engine(), &format!("{CLEAN}{}", "# more\n".repeat(200_000)));
     project.run("validate").exits(1).says("larger than the limit of 1 MiB");
 }

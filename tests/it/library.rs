@@ -95,7 +95,10 @@ impl Bench {
     async fn registry(&self) -> Registry {
         let Session { ledger, shutdown, driver, .. } = self.session.clone();
         let engine = Engine::find(None, None, &driver.folders).await.unwrap();
-        let executor = Arc::new(LocalExecutor::new(Driver::new(engine, "uuid", &Pins::default(), driver).unwrap(), ledger.clone()));
+        let executor = Arc::new(LocalExecutor::new(
+            Driver::new(engine, "uuid", &Pins::default(), driver).unwrap(),
+            ledger.clone(),
+        ));
         Registry::new(Context { executor, ledger, operator: self.witness.clone(), shutdown, timeout: None })
     }
 
@@ -111,13 +114,29 @@ impl Bench {
             .state_saver(self.witness.clone())
     }
 
-    async fn run(&self, phase: Phase, image: &str, configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder) -> Result<Outcome> {
-        self.registry().await.runner(key(phase, "demo-worker-0"), |builder| configure(self.node(builder, image)))?.run().await
+    async fn run(
+        &self,
+        phase: Phase,
+        image: &str,
+        configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
+    ) -> Result<Outcome> {
+        self.registry()
+            .await
+            .runner(key(phase, "demo-worker-0"), |builder| configure(self.node(builder, image)))?
+            .run()
+            .await
     }
 }
 
 fn key(phase: Phase, unit: &str) -> Key {
-    Key { phase, provider: "gated".into(), prefix: "demo".into(), layout: "default".into(), step: Step::StaticNode, unit: unit.into() }
+    Key {
+        phase,
+        provider: "gated".into(),
+        prefix: "demo".into(),
+        layout: "default".into(),
+        step: Step::StaticNode,
+        unit: unit.into(),
+    }
 }
 
 #[tokio::test]
@@ -142,12 +161,18 @@ async fn each_phase_has_its_preset() {
     bench.project.write("fail-demo-worker-0.once", "");
     assert!(bench.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await.is_err());
     assert_eq!(bench.witness.take(), ["before create", "save", "after false"]);
-    assert_eq!(bench.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await.unwrap(), Outcome::Applied);
+    assert_eq!(
+        bench.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await.unwrap(),
+        Outcome::Applied
+    );
     assert_eq!(bench.witness.take(), ["before create", "save", "ready", "after true"]);
 
     assert_eq!(bench.run(Phase::Converge, "one", |builder| builder).await.unwrap(), Outcome::Unchanged);
     for phase in [Phase::Converge, Phase::ConvergeDeletion] {
-        assert_eq!(bench.run(phase, "two", |builder| builder.dismiss_destructive(true)).await.unwrap(), Outcome::Skipped);
+        assert_eq!(
+            bench.run(phase, "two", |builder| builder.dismiss_destructive(true)).await.unwrap(),
+            Outcome::Skipped
+        );
     }
     assert!(bench.witness.take().is_empty());
 
@@ -161,7 +186,9 @@ async fn the_shutdown_hook_stops_the_engine_and_flushes_its_state() {
     let bench = Bench::new().await;
     bench.project.write("hold-demo-worker-0", "");
     let registry = bench.registry().await;
-    let runner = registry.runner(key(Phase::Bootstrap, "demo-worker-0"), |builder| bench.node(builder, "one").auto_approve(true)).unwrap();
+    let runner = registry
+        .runner(key(Phase::Bootstrap, "demo-worker-0"), |builder| bench.node(builder, "one").auto_approve(true))
+        .unwrap();
     let caller = tokio::spawn(async move { runner.run().await });
     wait_until("the machine is being created", || bench.project.path("created").exists());
     caller.abort();
@@ -194,9 +221,17 @@ async fn a_converge_applies_a_checks_very_plans_unless_they_are_stale() {
 #[test]
 fn the_embedding_example_runs() {
     let project = Project::new(first_engine(), "");
-    let output = std::process::Command::new(crate::support::project::example_program("embed")).env_clear().envs(&project.env).output().unwrap();
+    let output = std::process::Command::new(crate::support::project::example_program("embed"))
+        .env_clear()
+        .envs(&project.env)
+        .output()
+        .unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout);
     let results: Vec<_> = stdout.lines().filter(|line| !line.starts_with(' ')).collect();
-    assert_eq!(results, ["bootstrap: InSync", "check: Changed", "converge: InSync", "check: InSync", "destroy: InSync"], "{output:?}");
+    assert_eq!(
+        results,
+        ["bootstrap: InSync", "check: Changed", "converge: InSync", "check: InSync", "destroy: InSync"],
+        "{output:?}"
+    );
     assert!(stdout.contains("saved embedded-worker-1"));
 }

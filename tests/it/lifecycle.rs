@@ -21,14 +21,22 @@ fn the_example_goes_through_its_whole_life(engine: &str) {
     for command in ["converge --yes", "check", "destroy --yes", "output"] {
         project.run(command).exits(1).says(".hullctl has never held a cluster `sandbox`");
     }
-    project.run("bootstrap --yes").exits(0).says("3 masters of type medium").says("2 workers of type large").says(".hullctl");
+    project
+        .run("bootstrap --yes")
+        .exits(0)
+        .says("3 masters of type medium")
+        .says("2 workers of type large")
+        .says(".hullctl");
     let store = project.tree(".hullctl");
     project.run("bootstrap --yes").exits(0).says("hullctl converge");
     project.run("converge").exits(0).says("In sync: 6 units");
     let mut report = project.run("check -o json --only sandbox-worker-1").exits(0).json();
     report["units"][0]["seconds"] = json!(0);
     let unit = json!({"name": "sandbox-worker-1", "group": "worker", "status": "ok", "changes": [], "error": null, "seconds": 0});
-    assert_eq!(report, json!({"version": 1, "status": "in_sync", "approvalId": null, "error": null, "units": [unit], "notes": []}));
+    assert_eq!(
+        report,
+        json!({"version": 1, "status": "in_sync", "approvalId": null, "error": null, "units": [unit], "notes": []})
+    );
     assert_eq!(project.tree(".hullctl"), store);
     assert_eq!(project.outputs()["nodes"]["sandbox-master-1"]["outputs"]["internal_ip"], "10.0.32.5");
     assert_eq!(project.run("state pull sandbox-master-0").exits(0).json()["version"], 4);
@@ -68,7 +76,10 @@ fn a_group_that_left_the_file_is_deleted_by_its_record(engine: &str) {
     assert_eq!(run.units("outcome", "not_started"), ["demo-worker-0", "demo-worker-1"], "their successors come first");
 
     project.run("converge --yes --allow-destructive").exits(0);
-    assert_eq!(Vec::from_iter(project.node_outputs("machine_id").into_keys()), ["demo-master-0", "demo-web-0", "demo-web-1"]);
+    assert_eq!(
+        Vec::from_iter(project.node_outputs("machine_id").into_keys()),
+        ["demo-master-0", "demo-web-0", "demo-web-1"]
+    );
     project.edit("provider: gated", "provider: local");
     project.edit("settings: {dir", "#");
     project.run("converge --yes").exits(1).says("built with the provider `gated`");
@@ -90,7 +101,10 @@ fn zones_come_and_go_without_renumbering(engine: &str) {
     project.run("converge --yes --allow-destructive").exits(1).says("the zone b still holds demo-worker-1");
     project.edit("zones: [c, a]", "zones: [c, b, a]");
     project.edit("3 # workers", "3\n    zones: [a, c]");
-    assert_eq!(project.run("converge --yes -o json").exits(2).units("status", "destructively_changed"), ["demo-worker-1"]);
+    assert_eq!(
+        project.run("converge --yes -o json").exits(2).units("status", "destructively_changed"),
+        ["demo-worker-1"]
+    );
     project.run("converge --yes --allow-destructive").exits(0);
     project.edit("zones: [c, b, a]", "zones: [c, a]");
     project.run("converge --yes --allow-destructive").exits(0);
@@ -141,7 +155,12 @@ fn an_interrupted_bootstrap_saves_its_states_and_resumes(engine: &str) {
 
 fn the_users_engine_variables_cannot_change_a_command(engine: &str) {
     let mut project = Project::local(engine, 1, 0, "").bootstrapped();
-    let harmful = [("TF_CLI_ARGS_plan", "-destroy"), ("TF_WORKSPACE", "other"), ("TF_DATA_DIR", "/nowhere"), ("HULLCTL_STATE", "")];
+    let harmful = [
+        ("TF_CLI_ARGS_plan", "-destroy"),
+        ("TF_WORKSPACE", "other"),
+        ("TF_DATA_DIR", "/nowhere"),
+        ("HULLCTL_STATE", ""),
+    ];
     project.env.extend(harmful.map(|(name, value)| (name.to_owned(), value.to_owned())));
     project.run("check -vv").exits(0).never_says("eprecated");
 }

@@ -4,12 +4,13 @@
 
 mod approval;
 mod cluster_file;
+mod kubernetes_hook;
+mod kubernetes_roll;
 mod library;
 mod lifecycle;
+mod pod_client;
 mod rolling;
 mod scheduler;
-mod kubernetes_hook;
-mod pod_client;
 mod store_backends;
 #[allow(dead_code)]
 mod support;

@@ -37,7 +37,10 @@ fn a_new_image_rolls_masters_singly_then_workers_by_their_width(engine: &str) {
     let project = hooked(engine, 3, 4, "    maxUnavailable: 2\n");
     let addresses = project.node_outputs("internal_ip");
     project.edit("-1}", "-2}");
-    project.run("converge --yes --allow-destructive").exits(0).says("triggers_replace.image changed from worker-1 to worker-2");
+    project
+        .run("converge --yes --allow-destructive")
+        .exits(0)
+        .says("triggers_replace.image changed from worker-1 to worker-2");
     let log = project.read("log");
     let (mut out, mut widths) = (0, Vec::new());
     for line in log.lines() {
@@ -61,7 +64,12 @@ fn hooks_get_their_values_as_data() {
     let project = Project::local(first_engine(), 1, 1, hooks);
     project.edit("[a, b]", "['$(touch pasted)']");
     project.write("elsewhere/.keep", "");
-    let status = project.command("bootstrap --yes -q -f ../cluster.yaml").current_dir(project.path("elsewhere")).output().unwrap().status;
+    let status = project
+        .command("bootstrap --yes -q -f ../cluster.yaml")
+        .current_dir(project.path("elsewhere"))
+        .output()
+        .unwrap()
+        .status;
     assert!(status.success() && !project.path("pasted").exists());
     let node: Value = serde_json::from_str(&project.read("demo-master-0.json")).unwrap();
     assert_eq!((&node["action"], &node["outputs"]["internal_ip"]), (&json!("create"), &json!("10.0.16.4")));
@@ -110,14 +118,20 @@ fn a_ready_master_goes_only_while_the_others_are_ready() {
     let project = hooked(first_engine(), 3, 0, "");
     project.write("unready-demo-master-0", "");
     project.edit("3 # masters", "1 # masters");
-    project.run("converge --yes --allow-destructive").exits(1).says("demo-master-2 is left alone while demo-master-0 is not ready");
+    project
+        .run("converge --yes --allow-destructive")
+        .exits(1)
+        .says("demo-master-2 is left alone while demo-master-0 is not ready");
     project.edit("1 # masters", "3 # masters");
     project.run("converge --yes --allow-destructive --replace demo-master-1").exits(1).says("no kubelet");
     assert!(touched(&project).is_empty());
 
     let machines = project.node_outputs("machine_id");
     project.run("converge --yes --allow-destructive --replace demo-master-0 --skip-hooks").exits(0);
-    assert_eq!((project.machines_changed_since(&machines), touched(&project)), (vec!["demo-master-0".to_owned()], vec![]));
+    assert_eq!(
+        (project.machines_changed_since(&machines), touched(&project)),
+        (vec!["demo-master-0".to_owned()], vec![])
+    );
 }
 
 #[test]
@@ -137,7 +151,10 @@ fn with_no_readiness_check_a_run_disrupts_one_master() {
     project.edit("-1}", "-1, size: large}");
     let run = project.run("converge --yes -o json").exits(2).says("No readiness check is configured");
     assert_eq!(run.units("outcome", "applied"), ["demo-master-0"]);
-    assert_eq!(project.run("converge --yes -o json").exits(0).units("outcome", "applied"), ["demo-master-1", "demo-worker-0"]);
+    assert_eq!(
+        project.run("converge --yes -o json").exits(0).units("outcome", "applied"),
+        ["demo-master-1", "demo-worker-0"]
+    );
 }
 
 #[test]
@@ -155,7 +172,10 @@ fn a_roll_that_was_killed_finishes_the_hooks_that_it_owed() {
     assert_eq!(project.run("check -o json").exits(2).unit("demo-master-0")["status"], "changed");
     project.run("converge --yes --allow-destructive").exits(0);
     let log = project.read("log");
-    assert!(log.starts_with("before demo-master-0 replace\nafter demo-master-0 applied\nbefore demo-worker-0"), "{log}");
+    assert!(
+        log.starts_with("before demo-master-0 replace\nafter demo-master-0 applied\nbefore demo-worker-0"),
+        "{log}"
+    );
     project.assert_in_sync();
 }
 
@@ -163,8 +183,12 @@ fn a_roll_that_was_killed_finishes_the_hooks_that_it_owed() {
 fn replace_keeps_what_outlives_the_machine_or_refuses() {
     let project = Project::gated(first_engine(), 1, 2, "").bootstrapped();
     let run = project.run("converge --yes --allow-destructive --replace demo-worker-1 -o json").exits(0);
-    let replaced = json!([{"address": "terraform_data.machine", "action": "replace", "attributes": [], "drifted": false}]);
-    assert_eq!((run.units("outcome", "applied"), &run.unit("demo-worker-1")["changes"]), (vec!["demo-worker-1".to_owned()], &replaced));
+    let replaced =
+        json!([{"address": "terraform_data.machine", "action": "replace", "attributes": [], "drifted": false}]);
+    assert_eq!(
+        (run.units("outcome", "applied"), &run.unit("demo-worker-1")["changes"]),
+        (vec!["demo-worker-1".to_owned()], &replaced)
+    );
 
     project.copy("tests/fixtures/templates", "own");
     project.remove("own/gated/provider.yaml");
@@ -179,7 +203,10 @@ fn replace_keeps_what_outlives_the_machine_or_refuses() {
 fn cloud_configs_reach_only_new_machines(engine: &str) {
     let project = Project::gated(engine, 3, 1, "    cloudConfig: 'join {{ masters[0].name }} {{ joinToken }}'\n");
     project.edit("# masters", "\n  cloudConfig: !file master.j2");
-    project.write("master.j2", "{{ 'found' if founder else 'join' }} {{ masters | map(attribute='index') | list }} {{ base.password }}");
+    project.write(
+        "master.j2",
+        "{{ 'found' if founder else 'join' }} {{ masters | map(attribute='index') | list }} {{ base.password }}",
+    );
     let run = project.run("bootstrap --yes -vv").exits(0).never_says("canary");
     let user_data = |node: &str| project.node_outputs("user_data")[node].as_str().unwrap().to_owned();
     assert!(user_data("demo-master-0").starts_with("found [] canary-"));

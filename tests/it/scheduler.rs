@@ -46,7 +46,8 @@ fn file() -> impl Strategy<Value = File> {
             move |(replicas, max_unavailable, zones, [image, size, tag])| {
                 let (name, zones) = (name.to_owned(), zones.into_iter().map(String::from).collect());
                 let (instance_class, cloud_config, node_template) = Default::default();
-                let group = Group { name, replicas, zones, max_unavailable, instance_class, cloud_config, node_template };
+                let group =
+                    Group { name, replicas, zones, max_unavailable, instance_class, cloud_config, node_template };
                 (group, Make { image, size, tag })
             },
         )
@@ -83,11 +84,18 @@ impl World {
         let (action, attribute) = match (existing, wanted) {
             (None, _) => (Some(Action::Create), ""),
             (_, None) => (Some(Action::Delete), ""),
-            (Some(old), Some(new)) if replace || old.make.image != new.make.image || old.zone != new.zone => (Some(Action::Replace), ""),
+            (Some(old), Some(new)) if replace || old.make.image != new.make.image || old.zone != new.zone => {
+                (Some(Action::Replace), "")
+            }
             (Some(old), Some(new)) if old.make.size != new.make.size => (Some(Action::Update), "size"),
             (Some(old), Some(new)) => ((old.make.tag != new.make.tag).then_some(Action::Update), "tags"),
         };
-        let standing = Standing { is_node: true, complete: existing.is_some(), harmless: vec!["tags".into()], ..Standing::default() };
+        let standing = Standing {
+            is_node: true,
+            complete: existing.is_some(),
+            harmless: vec!["tags".into()],
+            ..Standing::default()
+        };
         let change = action.map(|action| Change::plain("vm.node".into(), action, vec![attribute.into()]));
         let changes = change.map(|change| (change.clone(), standing.classify(&change))).into_iter().collect();
         Proposal { unit: name.to_owned(), changes, ..Proposal::default() }
@@ -103,7 +111,10 @@ impl World {
             let proposal = self.propose(&name, new, replace.contains(&name));
             let (Machine { group, index, .. }, owed) = (new.or(old).unwrap().clone(), old.is_some_and(|old| old.owed));
             let node = Node {
-                max_unavailable: file.iter().find(|(own, _)| own.name == group).map_or(1, |(own, _)| own.max_unavailable),
+                max_unavailable: file
+                    .iter()
+                    .find(|(own, _)| own.name == group)
+                    .map_or(1, |(own, _)| own.max_unavailable),
                 wanted: new.is_some(),
                 exists: old.is_some(),
                 down: false,
@@ -116,19 +127,28 @@ impl World {
             };
             nodes.insert(name, (node, proposal));
         }
-        let mut run = Run { schedule: Schedule::new(nodes.values().map(|(node, _)| node.clone()).collect(), self.rules), ..Run::default() };
+        let mut run = Run {
+            schedule: Schedule::new(nodes.values().map(|(node, _)| node.clone()).collect(), self.rules),
+            ..Run::default()
+        };
         loop {
             match run.schedule.next_step() {
-                Next::Survey(names) => run.schedule.observed(names.into_iter().filter(|name| !self.machines[name].ready)),
+                Next::Survey(names) => {
+                    run.schedule.observed(names.into_iter().filter(|name| !self.machines[name].ready))
+                }
                 Next::Start(names) => names.iter().for_each(|name| {
                     let (node, proposal) = &nodes[name];
-                    assert!(proposal.class() < Some(Class::Destructive) || destructive == Destructive::Allow, "{name} is not approved");
+                    assert!(
+                        proposal.class() < Some(Class::Destructive) || destructive == Destructive::Allow,
+                        "{name} is not approved"
+                    );
                     run.start(node, self);
                 }),
                 Next::Wait => {
                     let node = run.running.swap_remove(self.dice.usize(..run.running.len()));
                     let outcome = self.finish(&node, wanted.get(&node.name));
-                    run.roll_failed |= outcome == Outcome::Failed && matches!(node.work, Some(Work::Disrupt | Work::Remove));
+                    run.roll_failed |=
+                        outcome == Outcome::Failed && matches!(node.work, Some(Work::Disrupt | Work::Remove));
                     run.schedule.finished(&node.name, outcome);
                 }
                 Next::Done => break assert!(run.running.is_empty()),
@@ -144,7 +164,9 @@ impl World {
             _ if stopped => Outcome::NotStarted,
             _ if fails_untouched => Outcome::Failed,
             (_, None) => self.machines.remove(&node.name).map(|_| Outcome::Applied).unwrap(),
-            (Work::Update, Some(wanted)) => (self.machines.get_mut(&node.name).unwrap().make = wanted.make, Outcome::Applied).1,
+            (Work::Update, Some(wanted)) => {
+                (self.machines.get_mut(&node.name).unwrap().make = wanted.make, Outcome::Applied).1
+            }
             (work, Some(wanted)) => {
                 let ready = if work == Work::Finish { self.machines[&node.name].ready } else { !never_ready };
                 self.machines.insert(node.name.clone(), Machine { ready, owed: !ready, ..wanted.clone() });
@@ -171,7 +193,9 @@ impl Run {
         let name = &node.name;
         assert!(!self.roll_failed, "{name} starts after the roll has failed");
         let others = || world.machines.iter().filter(|(other, machine)| machine.group == node.group && *other != name);
-        let is_out = |(other, machine): &(&String, &Machine)| !machine.ready || self.running.iter().any(|one| one.name == **other);
+        let is_out = |(other, machine): &(&String, &Machine)| {
+            !machine.ready || self.running.iter().any(|one| one.name == **other)
+        };
         let is_ready = world.machines.get(name).is_some_and(|machine| machine.ready);
         match (node.work.unwrap(), node.group == MASTERS) {
             (Work::Disrupt | Work::Remove, true) => {
@@ -181,20 +205,32 @@ impl Run {
                 assert!(world.rules.probed || self.masters_disrupted == 1, "{name} is the second master, unchecked");
             }
             (Work::Disrupt | Work::Remove, false) => {
-                assert!(self.running.iter().all(|other| other.group == node.group), "{name} rolls beside another group");
-                assert!(!is_ready || others().filter(is_out).count() < node.max_unavailable, "{name} passes maxUnavailable");
+                assert!(
+                    self.running.iter().all(|other| other.group == node.group),
+                    "{name} rolls beside another group"
+                );
+                assert!(
+                    !is_ready || others().filter(is_out).count() < node.max_unavailable,
+                    "{name} passes maxUnavailable"
+                );
             }
             (Work::Create, true) if world.rules.order_matters => {
                 assert!(self.running.iter().all(|other| other.group != MASTERS), "{name} joins beside another master");
             }
             (Work::Create, false) if world.rules.order_matters => {
-                assert!(world.machines.values().any(|one| one.group == MASTERS && !one.owed), "{name} has no master to join");
+                assert!(
+                    world.machines.values().any(|one| one.group == MASTERS && !one.owed),
+                    "{name} has no master to join"
+                );
             }
             _ => {}
         }
         if node.work == Some(Work::Remove) && is_ready {
             let is_later = |machine: &Machine| machine.index > node.index;
-            assert!(others().filter(|other| is_later(other.1)).all(|other| is_out(&other)), "{name} goes before a higher index");
+            assert!(
+                others().filter(|other| is_later(other.1)).all(|other| is_out(&other)),
+                "{name} goes before a higher index"
+            );
         }
         self.running.push(node.clone());
     }

@@ -5,8 +5,8 @@ mod key;
 pub mod key_lock;
 mod kubernetes;
 mod lease;
+mod open;
 mod s3;
-mod url;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::folder::FolderStore;
 pub use self::kubernetes::KubernetesStore;
 pub use self::s3::S3Store;
-pub use self::url::StoreUrl;
+pub use crate::config::StoreUrl;
 
 /// Identifies one content of a key, for compare-and-swap. Only its store can interpret it.
 #[derive(Clone, Debug, PartialEq, Eq)]

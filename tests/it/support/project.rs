@@ -124,7 +124,15 @@ impl Project {
 
     /// Copies a folder of the repository to `name`.
     pub fn copy(&self, folder: &str, name: &str) {
-        assert!(Command::new("cp").arg("-R").arg(repository().join(folder)).arg(self.path(name)).status().unwrap().success());
+        assert!(
+            Command::new("cp")
+                .arg("-R")
+                .arg(repository().join(folder))
+                .arg(self.path(name))
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     /// Empty if there is no such file.

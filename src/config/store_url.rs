@@ -2,12 +2,9 @@
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use url::form_urlencoded;
-
-use super::{FolderStore, KubernetesStore, S3Store, Store, key};
 
 const FORMS: &str = "a store is a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE";
 
@@ -47,18 +44,6 @@ impl StoreUrl {
     /// Whether other machines can reach the store.
     pub fn is_shared(&self) -> bool {
         !matches!(self, Self::Folder(_))
-    }
-
-    /// Writes nothing. A store that is missing or out of reach shows at the first request.
-    pub async fn open(&self) -> Result<Arc<dyn Store>> {
-        let failed = || format!("cannot open the store {self}");
-        Ok(match self {
-            Self::Folder(path) => Arc::new(FolderStore::new(path)),
-            Self::S3 { bucket, path } => Arc::new(S3Store::open(bucket, path).await.with_context(failed)?),
-            Self::Kubernetes { namespace, context } => {
-                Arc::new(KubernetesStore::open(namespace, context.as_deref()).await.with_context(failed)?)
-            }
-        })
     }
 }
 
@@ -102,7 +87,8 @@ fn s3(rest: &str) -> Result<StoreUrl> {
     );
     let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
     ensure!(!bucket.is_empty(), "s3://{rest} names no bucket; write s3://BUCKET/PATH");
-    ensure!(key::is_part(bucket), "`{bucket}` is not a bucket's name; write s3://BUCKET/PATH");
+    let is_plain = bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    ensure!(is_plain, "`{bucket}` is not a bucket's name; write s3://BUCKET/PATH");
     let path = path.trim_matches('/');
     object_store::path::Path::parse(path).with_context(|| format!("s3://{rest} has an unusable path"))?;
     Ok(StoreUrl::S3 { bucket: bucket.to_owned(), path: path.to_owned() })
