@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
-use super::host::Purpose;
+use super::host::{Purpose, Trouble};
 use super::job::SavedPlan;
 use super::module::Module;
 use super::process::{self, Stakes, Transcript};
@@ -48,11 +48,18 @@ impl Driver {
         // The engine keeps the permissions of a file that exists.
         files::write(&plan_file, b"")?;
 
-        let mut command = self.command(&module, &module.dir, job, Purpose::Plan).await;
-        command.args(["plan", "-json", "-input=false", "-detailed-exitcode"]).args(job.destroy.then_some("-destroy"));
-        command.arg("-state").arg(state_file).arg("-var-file").arg(variables).arg("-out").arg(&plan_file);
-        command.args(job.replace.iter().map(|address| format!("-replace={address}")));
-        let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
+        let transcript = loop {
+            let mut command = self.command(&module, &module.dir, job, Purpose::Plan).await;
+            command
+                .args(["plan", "-json", "-input=false", "-detailed-exitcode"])
+                .args(job.destroy.then_some("-destroy"));
+            command.arg("-state").arg(&state_file).arg("-var-file").arg(&variables).arg("-out").arg(&plan_file);
+            command.args(job.replace.iter().map(|address| format!("-replace={address}")));
+            let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
+            if !self.gives_up_host(&module, &transcript) {
+                break transcript;
+            }
+        };
         // A Go panic exits with 2 as well.
         let mut changes = match transcript.status.code().filter(|_| transcript.events.iter().any(Event::is_summary)) {
             Some(0) => Changes::default(),
@@ -132,7 +139,12 @@ impl Driver {
     }
 
     pub fn failure(&self, job: &Job, transcript: &Transcript) -> Coded {
-        transcript.failure(&self.folders().logs(), &job.unit, &job.redactor())
+        let mut failure = transcript.failure(&self.folders().logs(), &job.unit, &job.redactor());
+        if transcript.hosted && Trouble::of(&failure.message).is_some() {
+            failure.message += "\nThe plugin ran under the provider host, which keeps none of its output. \
+                                To see a crash's trace, run the command with `--provider-host off`.";
+        }
+        failure
     }
 
     /// A sibling of the module's directory in which the unit's state and variables have the engine's default names,

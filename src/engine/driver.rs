@@ -13,8 +13,9 @@ use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::host::{Host, Plugin, Purpose, Spec};
+use super::host::{Host, Plugin, Purpose, Spec, Trouble};
 use super::module::{Module, ModuleCache};
+use super::process::Transcript;
 use super::{Engine, Job, Limits, ModuleSource, Pins, environment, prune};
 use crate::error::Coded;
 use crate::files::{self, Folders};
@@ -38,6 +39,8 @@ pub struct Driver {
     modules: Memo<String, Result<Arc<Module>, Coded>>,
     /// By working directory and by the types that only a state names.
     hosts: Memo<(PathBuf, BTreeSet<String>), Option<Arc<Host>>>,
+    /// The working directories whose engines start their own plugins, since the host has failed them.
+    unhosted: Mutex<BTreeSet<PathBuf>>,
     scratch: Arc<Scratch>,
 }
 
@@ -61,6 +64,7 @@ impl Driver {
             pins: Mutex::new(pins.for_engine(engine.kind)),
             modules: Memo::default(),
             hosts: Memo::default(),
+            unhosted: Mutex::default(),
             scratch: Arc::new(Scratch { folder, _in_use: in_use }),
             engine,
             options,
@@ -133,7 +137,7 @@ impl Driver {
         command.stdin(Stdio::null());
         let attached = self.host(module, job).await.map(|host| host.attach(&mut command, purpose));
         if let Some(Err(error)) = &attached {
-            tracing::warn!("{}: running without the provider host, which is slower: {error:#}", job.unit);
+            self.do_without_host(module, &format!("{error:#}"));
         }
         // A plan is over before its garbage matters. Plugins and provisioners must not inherit this.
         let starts_nothing = matches!(attached, Some(Ok(()))) || module.manifest.plugins.is_empty();
@@ -143,9 +147,40 @@ impl Driver {
         command
     }
 
+    /// Whether a failed run that changed nothing is worth repeating, because from now on it runs the stock way.
+    pub(super) fn gives_up_host(&self, module: &Module, transcript: &Transcript) -> bool {
+        let is_suspect = transcript.hosted && !transcript.interrupted && !transcript.status.success();
+        let reason = match Trouble::of(&transcript.errors()).filter(|_| is_suspect) {
+            Some(Trouble::Unattached) => "the engine could not attach to it",
+            Some(Trouble::Crash) => "a plugin crashed under it",
+            None => return false,
+        };
+        self.do_without_host(module, reason);
+        true
+    }
+
+    /// For the rest of this command. Engines that are attached keep their host.
+    fn do_without_host(&self, module: &Module, reason: &str) {
+        let mut unhosted = self.unhosted.lock().expect("no holder panics");
+        if unhosted.is_empty() {
+            // An engine with plugins of its own needs far more memory.
+            self.applies.forget_permits(self.limits().applies.saturating_sub(Limits::fitting(false).applies));
+        }
+        if unhosted.insert(module.dir.clone()) {
+            let name = module.dir.file_name().unwrap_or_default().display();
+            tracing::warn!("Running the module {name} without the provider host, which is slower: {reason}");
+        }
+    }
+
     async fn host(&self, module: &Module, job: &Job) -> Option<Arc<Host>> {
         let manifest = &module.manifest;
         let program = self.options.provider_host.as_ref().filter(|_| !manifest.plugins.is_empty())?;
+        if !module.is_untouched() {
+            self.do_without_host(module, "a plugin has changed, so the engine must verify it");
+        }
+        if self.unhosted.lock().expect("no holder panics").contains(&module.dir) {
+            return None;
+        }
         let types = job.state.iter().flat_map(|state| state.types().difference(&manifest.words));
         let only_in_state: BTreeSet<_> = types.cloned().collect();
         let cell = self.hosts.cell((module.dir.clone(), only_in_state.clone()));
@@ -160,8 +195,7 @@ impl Driver {
             let mut command = Command::new(program);
             environment::apply(&mut command);
             let started = Host::start(command, spec).await;
-            let warn = |error: &_| tracing::warn!("running without the provider host, which is slower: {error:#}");
-            started.inspect_err(warn).ok().map(Arc::new)
+            started.inspect_err(|error| self.do_without_host(module, &format!("{error:#}"))).ok().map(Arc::new)
         });
         host.await.clone()
     }

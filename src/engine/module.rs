@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 use std::time::SystemTime;
 
@@ -14,11 +15,13 @@ use walkdir::WalkDir;
 use super::binary::fingerprint;
 use super::host::Plugin;
 use super::pins::LOCK_FILE;
-use super::process::{self, Stakes};
+use super::process::{self, Stakes, Transcript};
 use super::{Engine, ModuleSource, Pins, Redactor, is_configuration};
 use crate::files::{self, Folders, digest};
 
 const MANIFEST: &str = ".hullctl-module.json";
+const PLUGINS: &str = ".terraform/providers";
+const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
 
 /// The working directory of one version of one cluster's module.
 pub struct Module {
@@ -49,16 +52,19 @@ impl Module {
     pub fn pins(&self) -> &Pins {
         &self.manifest.pins
     }
+
+    /// Whether the plugins are still the files that `init` verified.
+    pub(super) fn is_untouched(&self) -> bool {
+        plugin_files(&self.dir).is_ok_and(|now| now == self.manifest.verified)
+    }
 }
 
 impl ModuleCache<'_> {
     /// The module, if it is there with plugins that `pins` admit and that nothing has touched since.
     pub fn find(&self, source: &ModuleSource, pins: &Pins) -> Option<Module> {
         let candidates = std::fs::read_dir(self.home(source)).ok()?.flatten();
-        candidates.filter_map(|entry| open(&entry.path(), source).ok()).find(|module| {
-            let untouched = || plugin_files(&module.dir).is_ok_and(|now| now == module.manifest.verified);
-            pins.admit(module.pins()) && untouched()
-        })
+        let mut modules = candidates.filter_map(|entry| open(&entry.path(), source).ok());
+        modules.find(|module| pins.admit(module.pins()) && module.is_untouched())
     }
 
     /// Concurrent `init`s race in the plugin cache, so one at a time runs on this computer.
@@ -75,8 +81,7 @@ impl ModuleCache<'_> {
         let dir = staging.path().join(&source.root);
         let mut wanted = source.file(LOCK_FILE).map(Pins::parse).transpose()?.unwrap_or_default();
         wanted.extend(pins);
-        files::write(&dir.join(LOCK_FILE), wanted.to_lock_file()?.as_bytes())?;
-        self.init(source, &dir, staging.path(), stop).await?;
+        self.install(source, &wanted, staging.path(), stop).await?;
 
         let manifest = Manifest::of(&dir, staging.path())?;
         let target = self.home(source).join(&digest(serde_json::to_vec(&manifest.pins)?)[..16]);
@@ -97,17 +102,27 @@ impl ModuleCache<'_> {
         open(&target, source)
     }
 
-    async fn init(&self, source: &ModuleSource, dir: &Path, staging: &Path, stop: &CancellationToken) -> Result<()> {
-        let mut command = self.engine.command(dir);
-        command.args(["init", "-input=false", "-backend=false", "-no-color"]).stdin(Stdio::null());
-        if std::env::var_os("TF_PLUGIN_CACHE_DIR").is_none() {
-            let plugins = self.folders.cache.join("plugins");
-            files::create_folder(&plugins)?;
-            command.env("TF_PLUGIN_CACHE_DIR", plugins);
+    /// Terraform checksums a plugin three times on its way from the plugin cache, and once if it is in place already.
+    async fn install(
+        &self,
+        source: &ModuleSource,
+        pins: &Pins,
+        staging: &Path,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let dir = staging.join(&source.root);
+        let offered = offer_packages(&self.plugin_cache()?, pins, &dir)?;
+        let mut transcript = self.init(pins, &dir, staging, stop).await?;
+        if !transcript.status.success() && !offered.is_empty() {
+            // An engine may fail to replace a damaged package that it finds in place.
+            std::fs::remove_dir_all(dir.join(PLUGINS))?;
+            transcript = self.init(pins, &dir, staging, stop).await?;
         }
-        let output = files::temporary_folder(staging, "output-")?;
-        let transcript = process::run(command, output.path(), Stakes::None, stop, |_| {}).await?;
         if transcript.status.success() {
+            let used = installed_pins(&dir)?;
+            for address in offered.into_iter().filter(|address| !used.0.contains_key(*address)) {
+                let _ = std::fs::remove_dir_all(dir.join(PLUGINS).join(address));
+            }
             return Ok(());
         }
         let mut failure = transcript.failure(&self.folders.logs(), "init", &Redactor::default());
@@ -117,11 +132,51 @@ impl ModuleCache<'_> {
         Err(failure).with_context(|| format!("can't initialise the module {}", source.root))
     }
 
+    async fn init(&self, pins: &Pins, dir: &Path, staging: &Path, stop: &CancellationToken) -> Result<Transcript> {
+        files::write(&dir.join(LOCK_FILE), pins.to_lock_file()?.as_bytes())?;
+        let mut command = self.engine.command(dir);
+        command.args(["init", "-input=false", "-backend=false", "-no-color"]).stdin(Stdio::null());
+        command.env(PLUGIN_CACHE, self.plugin_cache()?);
+        let output = files::temporary_folder(staging, "output-")?;
+        process::run(command, output.path(), Stakes::None, stop, |_| {}).await
+    }
+
+    fn plugin_cache(&self) -> Result<PathBuf> {
+        if let Some(own) = std::env::var_os(PLUGIN_CACHE).filter(|path| !path.is_empty()) {
+            return Ok(std::path::absolute(own)?);
+        }
+        let plugins = self.folders.cache.join("plugins");
+        files::create_folder(&plugins).map(|()| plugins)
+    }
+
     fn home(&self, source: &ModuleSource) -> PathBuf {
         let Engine { kind, version, .. } = self.engine;
         let key = digest(format!("{} {} {kind} {version}", self.cluster_uuid, source.digest));
         self.folders.cache.join("modules").join(&key[..32])
     }
+}
+
+/// Links into `dir` the pinned packages that the plugin cache has, for `init` to verify. Returns their addresses.
+fn offer_packages<'a>(plugin_cache: &Path, pins: &'a Pins, dir: &Path) -> Result<Vec<&'a str>> {
+    let mut offered = Vec::new();
+    for (address, pin) in pins.0.iter().filter(|(_, pin)| !pin.hashes.is_empty()) {
+        let package = Path::new(address).join(&pin.version);
+        if !package.components().all(|part| matches!(part, Component::Normal(_))) {
+            continue;
+        }
+        let place = dir.join(PLUGINS).join(&package);
+        let platforms = std::fs::read_dir(plugin_cache.join(&package)).into_iter().flatten().flatten();
+        for platform in platforms.filter(|entry| entry.path().is_dir()) {
+            files::create_folder(&place)?;
+            symlink(platform.path(), place.join(platform.file_name()))?;
+            offered.push(address.as_str());
+        }
+    }
+    Ok(offered)
+}
+
+fn installed_pins(dir: &Path) -> Result<Pins> {
+    Pins::parse(&std::fs::read(dir.join(LOCK_FILE)).unwrap_or_default())
 }
 
 fn open(folder: &Path, source: &ModuleSource) -> Result<Module> {
@@ -134,10 +189,10 @@ fn open(folder: &Path, source: &ModuleSource) -> Result<Module> {
 
 impl Manifest {
     fn of(dir: &Path, sources: &Path) -> Result<Self> {
-        let pins = Pins::parse(&std::fs::read(dir.join(LOCK_FILE)).unwrap_or_default())?;
+        let pins = installed_pins(dir)?;
         let verified = plugin_files(dir)?;
         let plugins = pins.0.iter().filter_map(|(address, pin)| {
-            let package = Path::new(".terraform/providers").join(address).join(&pin.version);
+            let package = Path::new(PLUGINS).join(address).join(&pin.version);
             let name = format!("terraform-provider-{}", address.rsplit('/').next()?);
             let is_binary = |path: &&PathBuf| {
                 path.parent().and_then(Path::parent) == Some(&package)
@@ -152,7 +207,7 @@ impl Manifest {
 }
 
 fn plugin_files(dir: &Path) -> Result<BTreeMap<PathBuf, String>> {
-    let plugins = dir.join(".terraform/providers");
+    let plugins = dir.join(PLUGINS);
     let mut found = BTreeMap::new();
     if plugins.exists() {
         for entry in WalkDir::new(plugins).follow_links(true) {

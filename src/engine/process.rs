@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
+use super::host::Host;
 use super::{Event, Redactor};
 use crate::error::{Code, Coded};
 use crate::files;
@@ -36,6 +37,8 @@ pub struct Transcript {
     pub events: Vec<Event>,
     pub stderr: String,
     pub interrupted: bool,
+    /// Whether its plugins were the provider host's.
+    pub(super) hosted: bool,
 }
 
 /// Runs the engine in a process group of its own, so that a terminal's Ctrl-C doesn't reach it beside ours. Its output
@@ -47,6 +50,7 @@ pub async fn run(
     stop: &CancellationToken,
     mut on_event: impl FnMut(&Event),
 ) -> Result<Transcript> {
+    let hosted = Host::is_attached(&command);
     let mut child = spawn(command, folder, stakes, stop)?;
     let mut stream = Follower { file: File::open(folder.join(STDOUT))?, partial: Vec::new() };
     let mut events = Vec::new();
@@ -62,14 +66,21 @@ pub async fn run(
             break status?;
         }
     };
-    Ok(Transcript { status, events, stderr: read_text(&folder.join(STDERR))?, interrupted: stop.is_cancelled() })
+    Ok(Transcript {
+        status,
+        events,
+        stderr: read_text(&folder.join(STDERR))?,
+        interrupted: stop.is_cancelled(),
+        hosted,
+    })
 }
 
 /// Runs a command whose output is one document. It comes through a pipe and touches no disk, since it may hold secrets.
 pub(super) async fn capture(mut command: Command) -> Result<(Vec<u8>, Transcript)> {
+    let hosted = Host::is_attached(&command);
     let output = command.process_group(0).kill_on_drop(true).output().await.context("can't start the engine")?;
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-    Ok((output.stdout, Transcript { status: output.status, events: Vec::new(), stderr, interrupted: false }))
+    Ok((output.stdout, Transcript { status: output.status, events: Vec::new(), stderr, interrupted: false, hosted }))
 }
 
 /// Runs the engine on hullctl's own input and output.

@@ -9,6 +9,7 @@ mod kubernetes_roll;
 mod library;
 mod lifecycle;
 mod pod_client;
+mod provider_host;
 mod rolling;
 mod scheduler;
 mod store_backends;

@@ -13,6 +13,7 @@ mod roster;
 mod schema;
 mod server;
 mod session;
+mod trouble;
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
@@ -30,9 +31,11 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::process::{Child, Command};
 
 pub use server::serve;
+pub use trouble::Trouble;
 
 /// The hidden subcommand: the binary calls [`serve`] when this is its first argument.
 pub const COMMAND: &str = "provider-host";
+const REATTACH: &str = "TF_REATTACH_PROVIDERS";
 
 /// A plugin whose binary has been verified. An attached engine verifies nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,7 +93,7 @@ struct Endpoint {
 
 impl Host {
     /// `command` is the hullctl program with the engine's environment already set, which the plugins inherit.
-    /// Waits for a plugin only if its schema is not in the cache.
+    /// Fails unless each plugin starts.
     pub async fn start(mut command: Command, mut spec: Spec) -> Result<Host> {
         spec.schema_cache = path::absolute(&spec.schema_cache)?;
         for plugin in &mut spec.plugins {
@@ -115,8 +118,12 @@ impl Host {
         // The host is not reaped before `stop`, so that its id can't pass to another process.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         ensure!(matches!(waitid(WaitId::Pid(self.pid), peek), Ok(None)), "the provider host has died");
-        engine.env("TF_REATTACH_PROVIDERS", self.reattachment(purpose)).stdin(OwnedFd::from(lifeline));
+        engine.env(REATTACH, self.reattachment(purpose)).stdin(OwnedFd::from(lifeline));
         Ok(())
+    }
+
+    pub fn is_attached(engine: &Command) -> bool {
+        engine.as_std().get_envs().any(|(name, value)| name == REATTACH && value.is_some())
     }
 
     /// Lets go of the lifeline and waits until the host, its plugins and its sockets are gone, which is after the

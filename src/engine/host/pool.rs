@@ -49,16 +49,23 @@ pub struct Lease {
 }
 
 impl Pool {
-    /// Takes `first` as its first process, or else starts one in the background.
-    pub fn new(plugin: Plugin, launcher: Launcher, needs_schema_call: bool, first: Option<Process>) -> Arc<Self> {
+    /// Takes `first` as its first process, or else starts one: a plugin that can't run here fails before any engine
+    /// depends on it.
+    pub async fn open(
+        plugin: Plugin,
+        launcher: Launcher,
+        needs_schema_call: bool,
+        first: Option<Process>,
+    ) -> Result<Arc<Self>> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let state = Mutex::new(State { roster: Roster::new(), waiting: VecDeque::new(), starting: 0 });
         let pool = Arc::new(Self { plugin, launcher, needs_schema_call, cores, state });
-        pool.update(|state| match first {
-            Some(process) => state.roster.add(Handle(process.into())),
-            None => pool.start_one(state),
-        });
-        pool
+        let first = match first {
+            Some(process) => process,
+            None => pool.start().await?,
+        };
+        pool.update(|state| state.roster.add(Handle(first.into())));
+        Ok(pool)
     }
 
     /// Waits for whichever comes first: a process that comes free, or a new one.

@@ -109,7 +109,7 @@ async fn host_plugin(plugin: &Plugin, spec: &Spec, launcher: &Launcher, stem: &P
     let whole = cache::Entry::new(&spec.schema_cache, &plugin.checksum)?.get_or_fetch(fetch).await?;
     let schema = whole.trimmed(&spec.words).context("reading the schema")?;
     let protocol = schema.protocol;
-    let pool = Pool::new(plugin.clone(), launcher.clone(), schema.needs_call()?, first);
+    let pool = Pool::open(plugin.clone(), launcher.clone(), schema.needs_call()?, first).await?;
     let service = Service::new(schema, pool);
     let plan = listen(&stem.with_extension("plan"), service.clone(), Purpose::Plan)?;
     let apply = listen(&stem.with_extension("apply"), service, Purpose::Apply)?;

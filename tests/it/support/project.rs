@@ -14,7 +14,23 @@ use tempfile::TempDir;
 use super::testbed::repository;
 
 /// Makes two tests of each `fn(engine: &str)`: one on the first engine on PATH, and an ignored one on OpenTofu.
+/// After `#[ignore = "needs ..."]`, both are ignored.
 macro_rules! on_both_engines {
+    (#[$ignore:meta] $($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            #[$ignore]
+            fn terraform() {
+                super::$name("terraform");
+            }
+
+            #[test]
+            #[$ignore]
+            fn tofu() {
+                super::$name("tofu");
+            }
+        }
+    )+};
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
             #[test]

@@ -1,0 +1,141 @@
+//! Work that is not repeated, plugins that stay pinned and verified, and the way back to stock engines.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::{NOTICE, engine_runs, project, write_script};
+use crate::support::project::{Project, on_both_engines};
+use crate::support::testbed;
+
+on_both_engines!(
+    #[ignore = "needs the plugin mirror"]
+    cold_commands_share_one_init_and_a_warm_one_runs_one_engine_for_each_unit,
+    a_module_gets_only_the_plugins_that_it_uses,
+    a_changed_plugin_is_refused,
+    plugin_versions_stay_until_they_are_upgraded,
+    a_plugin_that_cannot_start_under_the_host_runs_the_stock_way,
+    an_engine_that_cannot_attach_runs_the_stock_way,
+);
+
+const NODE: &str = r#"resource "null_resource" "machine" {}"#;
+const CACHE: &str = "home/.cache";
+
+fn real_plugin() -> PathBuf {
+    let packages = Path::new(&testbed::required("HULLCTL_TOOLS")).join("mirror/registry.terraform.io/hashicorp/null");
+    let mut files = walkdir::WalkDir::new(packages).follow_links(true).into_iter().flatten();
+    files.find(|entry| entry.file_type().is_file()).unwrap().path().to_owned()
+}
+
+/// With a mirror of its own, which has one version of the null plugin.
+fn with_own_mirror(engine: &str) -> Project {
+    let mut project = project(engine, 0, NODE);
+    project.write("mirror.tfrc", "provider_installation {\n  filesystem_mirror { path = \"{dir}/mirror\" }\n}\n");
+    project.env.insert("TF_CLI_CONFIG_FILE".into(), project.path("mirror.tfrc").display().to_string());
+    publish(&project, engine, "1.0.0");
+    project
+}
+
+fn binary(engine: &str, version: &str) -> String {
+    let registry = if engine == "tofu" { "registry.opentofu.org" } else { "registry.terraform.io" };
+    let platform = real_plugin().parent().unwrap().file_name().unwrap().display().to_string();
+    format!("mirror/{registry}/hashicorp/null/{version}/{platform}/terraform-provider-null_v{version}")
+}
+
+/// The real plugin, behind a script that notes its version. With a file `fussy`, it starts only for an engine.
+fn publish(project: &Project, engine: &str, version: &str) {
+    let script = format!(
+        r#"echo {version} >"{{dir}}/last-version"
+        if [ -e "{{dir}}/fussy" ] && [ -z "$PLUGIN_CLIENT_CERT" ]; then exit 1; fi
+        exec "{}""#,
+        real_plugin().display()
+    );
+    write_script(project, &binary(engine, version), &script);
+}
+
+fn cold_commands_share_one_init_and_a_warm_one_runs_one_engine_for_each_unit(engine: &str) {
+    let project = project(engine, 1, NODE).bootstrapped();
+    project.remove(CACHE);
+    engine_runs(&project);
+    for check in ["check"; 3].map(|command| project.spawn(command)) {
+        check.wait().exits(0).never_says(NOTICE);
+    }
+    assert_eq!(engine_runs(&project).iter().filter(|run| *run == "init").count(), 2, "one for each module");
+
+    for command in ["check", "converge --yes"] {
+        project.run(command).exits(0);
+        assert_eq!(engine_runs(&project), ["plan", "plan attached", "plan attached"]);
+    }
+    for command in ["output", "state list", "--help"] {
+        project.run(command).exits(0);
+    }
+    assert_eq!(engine_runs(&project), [""; 0]);
+}
+
+fn a_module_gets_only_the_plugins_that_it_uses(engine: &str) {
+    let project = project(engine, 0, NODE).bootstrapped();
+    project.write("templates/own/node/more.tf", "# Both modules are initialised again, with the plugin at hand.");
+    project.run("check").exits(0).never_says(NOTICE);
+    let paths = walkdir::WalkDir::new(project.path(CACHE)).into_iter().flatten().map(|entry| entry.path().to_owned());
+    let users: Vec<_> =
+        paths.filter(|path| path.ends_with("hashicorp/null")).map(|path| path.display().to_string()).collect();
+    let count = |module: &str| users.iter().filter(|path| path.contains(&format!("/{module}/.terraform/"))).count();
+    assert_eq!((count("base-infrastructure"), count("node")), (0, 2));
+}
+
+fn a_changed_plugin_is_refused(engine: &str) {
+    let project = with_own_mirror(engine);
+    let plugin = project.path(&binary(engine, "1.0.0"));
+    std::fs::copy(real_plugin(), &plugin).unwrap();
+    let project = project.bootstrapped();
+
+    // It would still run.
+    std::fs::File::options().append(true).open(&plugin).unwrap().write_all(b"changed").unwrap();
+    for switch in ["on", "off"] {
+        engine_runs(&project);
+        project.run(&format!("check --provider-host {switch}")).exits(1).says("checksums");
+        assert!(!engine_runs(&project).contains(&"plan attached".to_owned()));
+    }
+    std::fs::copy(real_plugin(), &plugin).unwrap();
+    project.run("check").exits(0).never_says(NOTICE);
+}
+
+fn plugin_versions_stay_until_they_are_upgraded(engine: &str) {
+    let project = with_own_mirror(engine).bootstrapped();
+    let version_of = |command| {
+        project.remove("last-version");
+        project.run(command).exits(0).never_says(NOTICE);
+        project.read("last-version")
+    };
+    publish(&project, engine, "1.1.0");
+    project.remove(CACHE);
+    assert_eq!(version_of("converge --yes"), "1.0.0\n");
+    assert_eq!(version_of("converge --yes --upgrade-plugins"), "1.1.0\n");
+    publish(&project, engine, "1.2.0");
+    assert_eq!(version_of("check"), "1.1.0\n");
+    project.remove(CACHE);
+    assert_eq!(version_of("check"), "1.1.0\n");
+}
+
+fn a_plugin_that_cannot_start_under_the_host_runs_the_stock_way(engine: &str) {
+    let project = with_own_mirror(engine).bootstrapped();
+    project.write("fussy", "");
+    engine_runs(&project);
+    project.run("check").exits(0).says(NOTICE).says("hashicorp/null");
+    assert_eq!(engine_runs(&project), ["plan", "plan"]);
+
+    project.remove("home/.cache/hullctl/schemas");
+    project.run("check").exits(0).says(NOTICE);
+}
+
+fn an_engine_that_cannot_attach_runs_the_stock_way(engine: &str) {
+    let project = project(engine, 1, NODE);
+    // First the socket is not there, and then the engine doesn't understand the variable.
+    let lose_socket = r#"TF_REATTACH_PROVIDERS=$(echo "$TF_REATTACH_PROVIDERS" | sed 's/\.plan"/.gone"/')"#;
+    project.write("before-engine", lose_socket);
+    let run = project.run("bootstrap --yes").exits(0);
+    assert_eq!(run.stderr.matches(NOTICE).count(), 1, "{}", run.stderr);
+    assert!(!engine_runs(&project).contains(&"apply attached".to_owned()));
+
+    project.write("before-engine", "TF_REATTACH_PROVIDERS=${TF_REATTACH_PROVIDERS:+unreadable}");
+    project.run("check").exits(0).says(NOTICE);
+}
