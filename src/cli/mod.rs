@@ -14,6 +14,7 @@ mod state;
 mod ui;
 mod unlock;
 mod validate;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -56,6 +57,7 @@ enum Command {
     Validate(validate::Args),
     Schema(schema::Args),
     Completions(completions::Args),
+    Worker(worker::Args),
 }
 
 impl Command {
@@ -72,6 +74,7 @@ impl Command {
             Self::Validate(args) => args.run(app),
             Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
+            Self::Worker(_) => unreachable!("the worker runs without an App"),
         }
     }
 }
@@ -94,17 +97,22 @@ fn parse() -> Result<Cli, u8> {
     // CI systems set a variable that they have no value for to the empty text.
     let is_blank = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
     let command = Cli::command().mut_args(|arg| if is_blank(&arg) { arg.env(None) } else { arg });
-    command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
-        let _ = error.print();
-        // clap's own 2 would read as drift.
-        u8::from(error.use_stderr())
-    })
+    command.try_get_matches_from(worker::arguments()).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(
+        |error| {
+            let _ = error.print();
+            // clap's own 2 would read as drift.
+            u8::from(error.use_stderr())
+        },
+    )
 }
 
 fn run(Cli { command, global }: Cli) -> Result<u8> {
     raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let code = runtime.block_on(async {
+        if let Command::Worker(args) = command {
+            return args.run(&global).await;
+        }
         let app = App::new(global)?;
         let result = command.run(&app).await;
         app.terminal.close();

@@ -174,7 +174,7 @@ async fn turn<'a>(limit: &'a Semaphore, stop: &CancellationToken) -> Result<Turn
 
 /// Puts in its place a final state that the engine could write only to its working directory. All of a module's
 /// units share that file's name, so only its lineage tells whose it is.
-fn rescue(dir: &Path, before: &State, place: &Path) -> Result<()> {
+pub(super) fn rescue(dir: &Path, before: &State, place: &Path) -> Result<()> {
     let file = dir.join("errored.tfstate");
     let state = std::fs::read(&file).ok().and_then(|bytes| State::parse(bytes).ok());
     if let Some(state) = state.filter(|state| state.lineage() == before.lineage()) {

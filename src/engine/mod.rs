@@ -15,6 +15,7 @@ pub mod process;
 mod prune;
 mod redact;
 mod source;
+mod standalone;
 mod state;
 
 pub use binary::{Engine, Kind, NotInstalled};
@@ -27,5 +28,6 @@ pub use module::Module;
 pub use pins::{Pin, Pins};
 pub use plan::{Action, Attribute, Change, Changes, Detail};
 pub use redact::{HIDDEN, Redactor};
-pub use source::{ModuleSource, SourceFile, is_configuration};
+pub use source::{ModuleSource, SourceFile, backend_line, is_configuration};
+pub use standalone::{Standalone, Verb};
 pub use state::{Instance, Output, State};

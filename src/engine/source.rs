@@ -111,6 +111,11 @@ pub fn is_configuration(path: &str) -> bool {
     !hidden && [".tf", ".tofu"].iter().any(|ending| path.trim_end_matches(".json").ends_with(ending))
 }
 
+/// The line of a backend or cloud block in HCL. A text that doesn't parse has none, and is left to the engine.
+pub fn backend_line(text: &str) -> Option<usize> {
+    hcl_declarations(text).ok()?.into_iter().find(|(_, found)| matches!(found, Declaration::Backend))?.0
+}
+
 fn declarations(path: &str, content: &[u8]) -> Result<Vec<(Option<usize>, Declaration)>> {
     if !is_configuration(path) {
         return Ok(Vec::new());

@@ -154,6 +154,17 @@ impl State {
         self.0.text.as_bytes()
     }
 
+    /// The same text with no white space between its tokens. It isn't parsed and printed, which would round numbers.
+    pub fn compact(&self) -> String {
+        let (mut text, mut quoted, mut escaped) = (self.0.text.clone(), false, false);
+        text.retain(|character| {
+            quoted ^= character == '"' && !escaped;
+            escaped = character == '\\' && !escaped;
+            quoted || !character.is_ascii_whitespace()
+        });
+        text
+    }
+
     pub fn serial(&self) -> u64 {
         self.0.serial
     }
@@ -336,6 +347,14 @@ mod tests {
         let addresses: Vec<_> = state.instances().iter().map(|instance| &instance.address).collect();
         assert_eq!(addresses, [r#"module.net.aws_subnet.s["a"]"#]);
         assert_eq!(state.sensitive_values(), [json!("hidden")]);
+    }
+
+    #[test]
+    fn compacting_keeps_every_value() {
+        let text =
+            r#"{"version": 4, "serial": 1, "resources": [ ], "a": ["b \" c\\", 123456789012345678901234567890]}"#;
+        let compact = r#"{"version":4,"serial":1,"resources":[],"a":["b \" c\\",123456789012345678901234567890]}"#;
+        assert_eq!(State::parse(text).unwrap().compact(), compact);
     }
 
     #[test]

@@ -12,6 +12,8 @@ mod lifecycle;
 mod log;
 pub mod objects;
 mod raw_state;
+mod stored;
+pub mod worker;
 
 pub use blueprint::{Blueprint, TERMINATION_LOG};
 pub use client::Terraformer;

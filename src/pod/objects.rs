@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::failure::OrExplain;
 use super::raw_state::{Encoding, RawState};
+use super::stored::{Stored, no_overflow};
 use crate::engine::State;
 use crate::error::fail;
 
@@ -46,6 +47,11 @@ impl Names {
     pub fn of(name: &str, purpose: &str) -> Self {
         let named = |suffix| format!("{name}.{purpose}.{suffix}");
         Self { configuration: named("tf-config"), variables: named("tf-vars"), state: named("tf-state") }
+    }
+
+    /// The Secret for a state that has outgrown its ConfigMap.
+    pub fn overflow(&self) -> String {
+        format!("{}.overflow", self.state)
     }
 }
 
@@ -103,8 +109,52 @@ impl Objects {
 
     /// The state as it is stored, even if it is damaged; empty if there is none.
     pub async fn state_text(&self) -> Result<String> {
-        let stored = get(&self.config_maps, &self.names.state).await?;
-        Ok(stored.and_then(|stored| stored.data?.remove(STATE_KEY)).unwrap_or_default())
+        Ok(self.stored().await?.text)
+    }
+
+    pub(super) async fn stored(&self) -> Result<Stored> {
+        let config_map = get(&self.config_maps, &self.names.state).await?;
+        let overflow = get(&self.secrets, &self.names.overflow()).await?;
+        Stored::new(config_map, overflow).with_context(|| format!("ConfigMap {}", self.names.state))
+    }
+
+    /// Fails if the ConfigMap is no longer as it was in `stored`.
+    pub(super) async fn replace_state(&self, stored: &Stored, text: &str) -> Result<()> {
+        let (name, data) = (&self.names.state, json!({STATE_KEY: text}));
+        let Some(config_map) = &stored.config_map else {
+            let fields = json!({"metadata": {"finalizers": [FINALIZER]}, "data": data});
+            ensure!(create(&self.config_maps, name, fields).await?, "something else has just created ConfigMap {name}");
+            return Ok(());
+        };
+        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": config_map.resource_version()}, "data": data}));
+        let patched = self.config_maps.patch_metadata(name, &PatchParams::default(), &patch).await;
+        ensure!(
+            !matches!(&patched, Err(kube::Error::Api(status)) if status.is_not_found()),
+            "ConfigMap {name} is gone"
+        );
+        patched.map(drop).or_explain(&doing::<ConfigMap>("update", name))
+    }
+
+    pub(super) async fn put_secret(&self, name: &str, fields: Value) -> Result<()> {
+        put(&self.secrets, name, fields).await
+    }
+
+    pub(super) async fn clear_overflow(&self) -> Result<()> {
+        let (name, patch) = (self.names.overflow(), Patch::Merge(no_overflow()));
+        let patched = self.secrets.patch(&name, &PatchParams::default(), &patch).await;
+        patched.map(drop).or_explain(&doing::<Secret>("empty", &name))
+    }
+
+    /// A missing object or key is an error.
+    pub async fn configuration(&self) -> Result<Configuration> {
+        let Names { configuration, variables, .. } = &self.names;
+        let mut files = get(&self.config_maps, configuration).await?.map(|files| files.data.unwrap_or_default());
+        let mut secret = get(&self.secrets, variables).await?.map(|secret| secret.data.unwrap_or_default());
+        Ok(Configuration {
+            main: take(&mut files, "ConfigMap", configuration, MAIN_KEY)?,
+            variables: take(&mut files, "ConfigMap", configuration, VARIABLES_KEY)?,
+            tfvars: take(&mut secret, "Secret", variables, TFVARS_KEY)?.0,
+        })
     }
 
     pub async fn raw_state(&self, encoding: Encoding) -> Result<RawState> {
@@ -132,11 +182,23 @@ impl Objects {
         Ok(named.map(|(name, output)| (name, output.value)).collect())
     }
 
+    /// Also creates the state's ConfigMap if there is none.
+    pub(super) async fn add_finalizers(&self, stored: &Stored) -> Result<()> {
+        if stored.config_map.is_none() {
+            create(&self.config_maps, &self.names.state, json!({"data": {STATE_KEY: ""}})).await?;
+        }
+        self.set_finalizers(true).await
+    }
+
     /// Removes the worker's finalizer, and no other.
     pub async fn remove_finalizers(&self) -> Result<()> {
-        remove_finalizer(&self.config_maps, &self.names.configuration).await?;
-        remove_finalizer(&self.secrets, &self.names.variables).await?;
-        remove_finalizer(&self.config_maps, &self.names.state).await
+        self.set_finalizers(false).await
+    }
+
+    async fn set_finalizers(&self, wanted: bool) -> Result<()> {
+        set_finalizer(&self.config_maps, &self.names.configuration, wanted).await?;
+        set_finalizer(&self.secrets, &self.names.variables, wanted).await?;
+        set_finalizer(&self.config_maps, &self.names.state, wanted).await
     }
 
     /// Deletes all three. Those that have the worker's finalizer stay until a destroy or `remove_finalizers`.
@@ -187,15 +249,24 @@ async fn delete<K: Object>(api: &Api<K>, name: &str) -> Result<()> {
     api.delete_opt(name, &DeleteParams::default()).await.map(drop).or_explain(&doing::<K>("delete", name))
 }
 
-async fn remove_finalizer<K: Object>(api: &Api<K>, name: &str) -> Result<()> {
-    let doing = doing::<K>("remove the finalizer of", name);
+fn take<T>(data: &mut Option<BTreeMap<String, T>>, kind: &str, name: &str, key: &str) -> Result<T> {
+    let Some(data) = data else { fail!(ConfigurationProblem, "{kind} {name} doesn't exist in this namespace") };
+    let Some(value) = data.remove(key) else { fail!(ConfigurationProblem, "{kind} {name} has no key {key}") };
+    Ok(value)
+}
+
+async fn set_finalizer<K: Object>(api: &Api<K>, name: &str, wanted: bool) -> Result<()> {
+    let doing = doing::<K>(if wanted { "put the finalizer on" } else { "remove the finalizer of" }, name);
     for _ in 0..CONFLICT_ATTEMPTS {
         let Some(object) = get(api, name).await? else { return Ok(()) };
-        let others: Vec<_> = object.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-        if others.len() == object.finalizers().len() {
+        let present = object.finalizers().iter().map(String::as_str);
+        // An object that is being deleted takes no new finalizer.
+        if present.clone().any(|one| one == FINALIZER) == wanted || wanted && object.meta().deletion_timestamp.is_some()
+        {
             return Ok(());
         }
-        let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
+        let finalizers: Vec<_> = present.filter(|one| *one != FINALIZER).chain(wanted.then_some(FINALIZER)).collect();
+        let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}});
         match api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {}
             result => return result.map(drop).or_explain(&doing),

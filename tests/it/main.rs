@@ -15,3 +15,4 @@ mod scheduler;
 mod store_backends;
 #[allow(dead_code)]
 mod support;
+mod worker;

@@ -7,6 +7,6 @@ mod terminal;
 mod text;
 
 pub use conclusion::{conclude, print_error};
-pub use log::LogFormat;
+pub use log::{LogFormat, start as start_log};
 pub use terminal::Terminal;
 pub use text::{Text, print_bytes, print_json};

@@ -1,0 +1,166 @@
+//! The faults of Gardener's worker, which this one must not share.
+
+use std::io::Read;
+
+use futures::{StreamExt, TryStreamExt};
+use hullctl::engine::State;
+use hullctl::pod::objects::{FINALIZER, STATE_KEY};
+use kube::ResourceExt;
+use kube::api::{WatchEvent, WatchParams};
+use serde_json::json;
+
+use super::shoot::{STATE, Shoot, chain, tracks};
+use super::state;
+use crate::support::kubernetes::eventually;
+
+/// The state in the Secret that the run's last message names.
+async fn kept_state(shoot: &Shoot, log: &str) -> State {
+    let name = log.rsplit("kept in Secret ").next().unwrap().split(';').next().unwrap();
+    let data = shoot.secrets.get(name).await.unwrap().data.unwrap();
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(&data["terraform.tfstate.gz"].0[..]).read_to_string(&mut text).unwrap();
+    State::parse(text).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn empty_and_half_written_files_are_never_uploaded() {
+    let script = ": >$STATE; sleep 0.5; head -c 40 next >$STATE; sleep 0.5; cat next >$STATE\n\
+                  until [ -e go ]; do sleep 0.1; done; : >$STATE; kill -9 $$";
+    let shoot = Shoot::with_stand_in(script).await;
+    let (first, next) = (state(1, "ours", &["a"]), state(2, "ours", &["a", "b"]));
+    shoot.set_state(&first).await;
+    shoot.project.write("next", &next);
+    let since = shoot.config_maps.get(STATE).await.unwrap().resource_version().unwrap();
+    let only_the_state = WatchParams::default().fields(&format!("metadata.name={STATE}"));
+    let mut writes = shoot.config_maps.watch(&only_the_state, &since).await.unwrap().boxed();
+
+    let worker = shoot.spawn("apply");
+    loop {
+        let WatchEvent::Modified(stored) = writes.try_next().await.unwrap().unwrap() else { continue };
+        match &stored.data.unwrap()[STATE_KEY] {
+            text if *text == next => break,
+            text => assert_eq!(*text, first),
+        }
+    }
+    shoot.project.write("go", "");
+    shoot.fails(worker, 137, "SIGKILL");
+    assert_eq!(shoot.state_text().await, next);
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_destroy_that_leaves_no_proof_keeps_the_finalizers() {
+    let shoot = Shoot::with_stand_in("cat next >$STATE").await;
+    let first = state(1, "ours", &["a"]);
+    shoot.set_state(&first).await;
+    for (last, error) in [("", "last state is damaged"), (&first, "still tracks resources")] {
+        shoot.project.write("next", last);
+        shoot.fails(shoot.spawn("destroy"), 1, error);
+        assert_eq!(shoot.state_text().await, first);
+        assert_eq!(shoot.finalizers().await, [[FINALIZER]; 3]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn failed_uploads_are_repeated_during_the_run_and_after_it() {
+    let shoot = Shoot::new("terraform", &chain(&[("a", "1"), ("b", "1")])).await;
+    shoot.project.write("hold-a", "");
+    shoot.project.write("hold-b", "");
+    let worker = shoot.spawn("apply");
+    shoot.reached("at-a").await;
+    shoot.line.cut();
+    shoot.project.remove("hold-a");
+    shoot.reached("at-b").await;
+    eventually("it says so", async || worker.stderr().contains("not saved yet")).await;
+    shoot.line.restore();
+    eventually("the upload is repeated with no further write", async || shoot.tracks("a").await).await;
+
+    shoot.line.cut();
+    shoot.project.remove("hold-b");
+    eventually("the last upload fails", async || worker.stderr().contains("trying again for up to 1h")).await;
+    shoot.line.restore();
+    worker.wait().exits(0);
+    assert_eq!(shoot.state_text().await, shoot.project.read("pod/tfstate/terraform.tfstate"));
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_newer_or_foreign_state_is_not_overwritten() {
+    let shoot = Shoot::new("terraform", &chain(&[("a", "var.password"), ("b", "1")])).await;
+    shoot.project.write("hold-b", "");
+    for theirs in [state(50, "ours", &["theirs"]), state(1, "foreign", &["theirs"])] {
+        shoot.set_state(&state(1, "ours", &[])).await;
+        shoot.project.write("hold-a", "");
+        let worker = shoot.spawn("apply");
+        shoot.reached("at-a").await;
+        shoot.set_state(&theirs).await;
+        shoot.project.remove("at-a");
+        shoot.project.remove("hold-a");
+        let run = shoot.fails(worker, 1, "something else has written to ConfigMap demo.infra.tf-state");
+        assert_eq!(shoot.state_text().await, theirs);
+        assert!(tracks(&kept_state(&shoot, &run.stderr).await, "a"));
+    }
+    shoot.project.remove("hold-b");
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_state_past_the_limit_stops_the_engine_and_can_still_be_destroyed() {
+    let large = "format(\"canary%0999999d%0200000d\", 1, 1)";
+    let shoot = Shoot::new("terraform", &chain(&[("large", large), ("held", "1"), ("never", "1")])).await;
+    shoot.project.write("hold-held", "");
+    let run = shoot.fails(shoot.spawn("apply"), 1, "whose limit is 1 MiB");
+    shoot.project.remove("hold-held");
+    assert!(run.stderr.len() < 20_000 && !shoot.project.path("at-never").exists());
+    assert!(tracks(&kept_state(&shoot, &run.stderr).await, "large") && !shoot.tracks("large").await);
+    assert!(!shoot.terraformer().objects().is_state_empty().await.unwrap());
+
+    shoot.succeeds("destroy").says("terraform_data.large: Destruction complete");
+    assert!(State::parse(shoot.state_text().await).unwrap().is_empty());
+    assert!(shoot.secrets.get("demo.infra.tf-state.overflow").await.unwrap().data.is_none());
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_state_that_cannot_be_stored_as_it_is_says_what_became_of_it() {
+    let shoot = Shoot::with_stand_in("cat next >$STATE").await;
+    let small = state(1, "ours", &["a"]);
+    shoot.project.write("next", &(" ".repeat(1 << 20) + &small));
+    shoot.succeeds("apply").says("fits only without its indentation");
+    assert_eq!(shoot.state_text().await, small);
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: String = (0..1_500_000).map(|_| random.alphanumeric()).collect();
+    shoot.project.write("next", &state(2, "ours", &["a", "b"]).replacen('{', &format!("{{\"canary\":\"{noise}\","), 1));
+    shoot.fails(
+        shoot.spawn("apply"),
+        1,
+        "NOT saved. Look in the cloud for what this run has made:\n  terraform_data.b",
+    );
+
+    shoot.project.write("next", &state(2, "ours", &[]));
+    shoot.patch(STATE, json!({"immutable": true})).await;
+    let run = shoot.fails(shoot.spawn("destroy"), 1, "immutable");
+    assert_eq!(kept_state(&shoot, &run.stderr).await.serial(), 2);
+    assert_eq!(shoot.state_text().await, small);
+    assert_eq!(shoot.finalizers().await, [[FINALIZER]; 3]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn errors_quote_no_variable() {
+    let main = r#"variable "token" {}
+        resource "terraform_data" "a" {
+          provisioner "local-exec" { command = "echo denied: ${var.password} ${var.token}; exit 1" }
+        }"#;
+    let mut shoot = Shoot::new("terraform", main).await;
+    shoot.project.env.insert("TF_VAR_token".into(), "canary-token".into());
+    shoot.fails(shoot.spawn("apply"), 1, "denied: (sensitive) (sensitive)");
+    assert!(shoot.tracks("a").await);
+    for tfvars in ["password = [\"canary\"]", "password = \"canary-unclosed\n"] {
+        shoot.set_tfvars(tfvars).await;
+        shoot.fails(shoot.spawn("apply"), 1, "terraform.tfvars");
+    }
+}
