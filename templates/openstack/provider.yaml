@@ -61,7 +61,7 @@ settings:
       type: string
       pattern: '^(ssh-(rsa|ed25519)|ecdsa-sha2-nistp[0-9]+) [A-Za-z0-9+/=]+'
     sshUser:
-      description: The images' login name, for the Ansible inventory.
+      description: The images' login name, which scripts find as the base's output `ssh_user`.
       type: string
       minLength: 1
     sshAllowList:

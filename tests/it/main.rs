@@ -3,16 +3,20 @@
 //! Tests that need more than an engine on PATH are marked ignored; `scripts/test` runs them all.
 
 mod approval;
+mod aws;
 mod cluster_file;
 mod kubernetes_hook;
 mod kubernetes_roll;
 mod library;
 mod lifecycle;
+mod openstack;
 mod pod_client;
+mod provider_docs;
 mod provider_host;
 mod rolling;
 mod scheduler;
 mod store_backends;
 #[allow(dead_code)]
 mod support;
+mod templates;
 mod worker;

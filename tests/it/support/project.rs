@@ -109,6 +109,14 @@ impl Project {
         Self::new(engine, &std::fs::read_to_string(repository().join(path)).unwrap())
     }
 
+    /// Copies in all that a folder of the repository holds.
+    pub fn copy_in(&self, folder: &str) {
+        let mut copy = Command::new("cp");
+        assert!(
+            copy.arg("-R").arg(repository().join(folder).join(".")).arg(self.dir.path()).status().unwrap().success()
+        );
+    }
+
     pub fn with_env(mut self, env: &BTreeMap<String, String>) -> Self {
         self.env.extend(env.clone());
         self

@@ -1,0 +1,175 @@
+//! The OpenStack templates, on the real plugin against a real control plane.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::support::openstack::{Tenant, id};
+use crate::support::project::{Project, wait_until};
+
+/// A cluster in an OpenStack project of its own.
+struct Cloud {
+    project: Project,
+    tenant: Tenant,
+    before: BTreeSet<String>,
+}
+
+impl Cloud {
+    /// What the tenant has by now must outlive the cluster.
+    fn new(engine: &str, example: &str, tenant: Tenant) -> Self {
+        Self { project: Project::example(engine, example).with_env(&tenant.env), before: tenant.inventory(), tenant }
+    }
+
+    fn bootstrap(&self) {
+        self.project.run("bootstrap --yes").exits(0);
+        self.project.assert_in_sync();
+    }
+
+    fn servers(&self) -> BTreeMap<String, Value> {
+        let named = |server: Value| (server["name"].as_str().unwrap().to_owned(), server);
+        self.tenant.list("servers").into_iter().map(named).collect()
+    }
+
+    /// Runs converge, which must give `node` a new server on the same addresses, and leave the others alone.
+    fn assert_renews(&self, node: &str, before: &BTreeMap<String, Value>, flags: &str) {
+        self.project.run(&format!("converge --yes {flags}")).exits(0);
+        let now = self.servers();
+        assert!(now.keys().eq(before.keys()), "{now:?}");
+        assert_eq!(now.keys().filter(|name| now[*name]["id"] != before[*name]["id"]).collect::<Vec<_>>(), [node]);
+        assert_eq!(private_address(&now[node]), private_address(&before[node]));
+    }
+
+    fn assert_deleted_server_is_found_and_mended(&self, node: &str) {
+        let before = self.servers();
+        self.tenant.call("DELETE", "compute", &format!("/servers/{}", id(&before[node])), None);
+        wait_until("the server is gone", || !self.servers().contains_key(node));
+        let check = self.project.run("check -o json").exits(2);
+        assert_eq!(check.units("status", "changed"), [node], "{}", check.stdout);
+        assert_eq!(check.unit(node)["changes"][0]["drifted"], true, "{}", check.stdout);
+        self.assert_renews(node, &before, "");
+    }
+
+    fn assert_replacement_keeps_the_address(&self, node: &str) {
+        self.assert_renews(node, &self.servers(), &format!("--allow-destructive --replace {node}"));
+    }
+
+    /// `network` is the name of both the network and the subnet; `pool` and `router` are IDs, or empty.
+    fn assert_status_has_the_ids_of_the_api(&self, prefix: &str, network: &str, pool: &str, router: &str) {
+        let id_of = |kind, name| id(&self.tenant.named(kind, name));
+        let wanted = json!({
+            "apiVersion": "openstack.provider.extensions.gardener.cloud/v1alpha1",
+            "kind": "InfrastructureStatus",
+            "networks": {
+                "id": id_of("networks", network),
+                "floatingPool": {"id": pool, "name": if pool.is_empty() { "" } else { "public" }},
+                "router": {"id": router},
+                "subnets": [{"purpose": "nodes", "id": id_of("subnets", network)}],
+            },
+            "securityGroups": [{"purpose": "nodes", "id": id_of("security_groups", prefix), "name": prefix}],
+            "node": {"keyName": self.tenant.list("keypairs")[0]["keypair"]["name"]},
+        });
+        assert_eq!(self.project.run("output --status").exits(0).json(), wanted);
+    }
+
+    /// Each way in that is not from a group's members, as `GROUP PORT RANGE`.
+    fn openings(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for group in self.tenant.list("security_groups") {
+            let rules = group["security_group_rules"].as_array().unwrap().iter();
+            let open = rules.filter(|rule| rule["direction"] == "ingress" && rule["remote_group_id"].is_null());
+            found.extend(open.map(|rule| {
+                format!("{} {} {}", group["name"], rule["port_range_min"], rule["remote_ip_prefix"]).replace('"', "")
+            }));
+        }
+        found.sort();
+        found
+    }
+
+    fn assert_in_sync_and_destroy_leaves_only_what_was_there(&self) {
+        self.project.assert_in_sync();
+        self.project.run("destroy --yes").exits(0);
+        // Nova has a root volume deleted after its server has gone.
+        wait_until("no volume is being deleted", || {
+            self.tenant.list("volumes").iter().all(|volume| volume["status"] != "deleting")
+        });
+        assert_eq!(self.tenant.inventory(), self.before);
+    }
+}
+
+fn private_address(server: &Value) -> &str {
+    let addresses = server["addresses"].as_object().unwrap().values().flat_map(|list| list.as_array().unwrap());
+    addresses.filter(|one| one["OS-EXT-IPS:type"] == "fixed").find_map(|one| one["addr"].as_str()).unwrap()
+}
+
+#[test]
+#[ignore = "needs OpenStack and its plugin"]
+fn standard_resumes_after_a_quota_error_and_keeps_a_masters_data() {
+    let cloud = Cloud::new("terraform", "examples/openstack.yaml", Tenant::create());
+    let tenant = &cloud.tenant;
+    tenant.set_network_quota("router", 0);
+    let failed = cloud.project.run("bootstrap --yes -o json").exits(1);
+    assert_eq!(failed.unit("base-infrastructure")["error"]["code"], "quota_exceeded", "{}", failed.text());
+    tenant.set_network_quota("router", 1);
+    cloud.bootstrap();
+
+    let (pool, router) = (id(&tenant.named("networks", "public")), id(&tenant.named("routers", "stack")));
+    cloud.assert_status_has_the_ids_of_the_api("stack", "stack", &pool, &router);
+    assert_eq!(cloud.openings(), ["stack 22 198.51.100.0/24", "stack-masters 6443 198.51.100.0/24"]);
+    assert_eq!(tenant.named("subnets", "stack")["dns_nameservers"], json!(["9.9.9.9", "1.1.1.1"]));
+
+    let (data, floating) = (id(&tenant.named("volumes", "stack-master-0-data")), tenant.list("floatingips"));
+    cloud.assert_deleted_server_is_found_and_mended("stack-master-0");
+    cloud.assert_replacement_keeps_the_address("stack-master-0");
+    let master = tenant.named("servers", "stack-master-0");
+    assert_eq!(master["os-extended-volumes:volumes_attached"], json!([{"id": data}]));
+    assert_eq!(tenant.named("server_groups", "stack-masters")["members"], json!([master["id"]]));
+    assert_eq!(cloud.project.node_outputs("ssh_address")["stack-master-0"], floating[0]["floating_ip_address"]);
+    cloud.assert_in_sync_and_destroy_leaves_only_what_was_there();
+}
+
+#[test]
+#[ignore = "needs OpenStack, its plugin and both engines"]
+fn standard_with_a_bastion_and_root_volumes_leaves_an_existing_router_alone() {
+    let tenant = Tenant::create();
+    let pool = id(&tenant.named("networks", "public"));
+    let fields = json!({"name": "theirs", "external_gateway_info": {"network_id": pool}});
+    let router = tenant.create_one("network", "/v2.0/routers", "router", fields);
+    let cloud = Cloud::new("tofu", "examples/openstack.yaml", tenant);
+    let options = format!("existingRouterId: {router}\n  bastion: {{flavor: m1.small, image: test}}");
+    cloud.project.edit("masterAntiAffinity: soft", &options);
+    cloud.project.edit("dataDiskSize: 10", "diskSize: 2");
+    cloud.project.edit("replicas: 2", "replicas: 0");
+    cloud.bootstrap();
+
+    cloud.assert_status_has_the_ids_of_the_api("stack", "stack", &pool, &router);
+    assert_eq!(cloud.openings(), ["stack-bastion 22 198.51.100.0/24", "stack-masters 6443 198.51.100.0/24"]);
+    cloud.assert_replacement_keeps_the_address("stack-master-0");
+    let master = cloud.tenant.named("servers", "stack-master-0");
+    let root = id(&master["os-extended-volumes:volumes_attached"][0]);
+    let root = &cloud.tenant.call("GET", "volumev3", &format!("/volumes/{root}"), None)["volume"];
+    assert_eq!((&master["image"], &root["bootable"], &root["size"]), (&json!(""), &json!("true"), &json!(2)));
+
+    cloud.assert_in_sync_and_destroy_leaves_only_what_was_there();
+    assert_eq!(cloud.tenant.named("routers", "theirs")["external_gateway_info"]["network_id"], pool);
+}
+
+#[test]
+#[ignore = "needs OpenStack and its plugin"]
+fn existing_network_is_left_alone_and_a_newer_image_reaches_only_new_machines() {
+    let tenant = Tenant::create();
+    let network = tenant.create_one("network", "/v2.0/networks", "network", json!({"name": "shared"}));
+    let subnet = json!({"name": "shared", "network_id": network, "ip_version": 4, "cidr": "192.168.7.0/24"});
+    tenant.create_one("network", "/v2.0/subnets", "subnet", subnet);
+    let cloud = Cloud::new("terraform", "examples/openstack-existing-network.yaml", tenant);
+    cloud.bootstrap();
+    cloud.assert_status_has_the_ids_of_the_api("guest", "shared", "", "");
+    assert!(cloud.servers().values().all(|server| private_address(server).starts_with("192.168.7.")));
+
+    let newer = cloud.tenant.upload_image("test");
+    cloud.assert_deleted_server_is_found_and_mended("guest-worker-0");
+    let has_newer = |node| cloud.tenant.named("servers", node)["image"]["id"] == newer;
+    assert!(has_newer("guest-worker-0") && !has_newer("guest-master-0"));
+    cloud.assert_replacement_keeps_the_address("guest-master-0");
+    assert!(has_newer("guest-master-0"));
+    cloud.assert_in_sync_and_destroy_leaves_only_what_was_there();
+}
