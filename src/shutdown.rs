@@ -7,6 +7,8 @@ use futures::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) const STOPPING: &str = "Stopping: nothing new starts, and running engines save their states.";
+
 #[async_trait]
 pub trait ShutdownHook: Send + Sync {
     /// Returns when it is safe to exit.
@@ -32,7 +34,7 @@ impl Shutdown {
                 while signals.recv().await.is_some() {
                     match shutdown.signal.set(kind.as_raw_value()) {
                         Ok(()) => {
-                            tracing::warn!("Stopping: nothing new starts, and running engines save their states.")
+                            tracing::warn!("{STOPPING}")
                         }
                         Err(_) => tracing::warn!("Still waiting for the engines to save their states."),
                     }

@@ -13,8 +13,12 @@ use crate::config::{Address, Cluster, ClusterText};
 use crate::engine::Limits;
 use crate::error::{Code, OrCode};
 use crate::operation::Session;
+use crate::pod::executor::PodOptions;
 use crate::shutdown::Shutdown;
 use crate::store::StoreUrl;
+
+const NO_EXECUTOR: &str =
+    "`--executor kubernetes` needs an `executor` section in the cluster file, with a `namespace` and an `image`";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -28,6 +32,16 @@ pub struct Global {
     /// terraform, tofu or a path [default: the cluster's own; for a new one, the first on PATH]
     #[arg(long, global = true, env = "HULLCTL_ENGINE", value_name = "NAME|PATH")]
     pub engine: Option<String>,
+    /// Where bootstrap, converge, check and destroy run the engine: here, or in Pods as the file's `executor` says
+    #[arg(
+        long,
+        global = true,
+        env = "HULLCTL_EXECUTOR",
+        default_value = "local",
+        value_name = "PLACE",
+        ignore_case = true
+    )]
+    pub executor: Place,
     /// How many engines run at once [default: what fits the cores and the memory]
     #[arg(short = 'j', long, global = true, env = "HULLCTL_PARALLELISM", value_name = "N")]
     pub parallelism: Option<NonZeroUsize>,
@@ -82,6 +96,12 @@ pub enum Switch {
     Off,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Place {
+    Local,
+    Kubernetes,
+}
+
 fn verbosity(text: &str) -> Result<u8> {
     text.parse().or_else(|_| text.parse::<bool>().map(u8::from)).context("give a number, true or false")
 }
@@ -127,6 +147,10 @@ impl App {
         session.driver.limits =
             global.parallelism.map_or_else(|| Limits::fitting(hosted), |limit| Limits::both(limit.get()));
         session.driver.provider_host = hosted.then(std::env::current_exe).transpose()?;
+        if global.executor == Place::Kubernetes {
+            let section = address.executor.context(NO_EXECUTOR).or_code(Code::InvalidInput)?;
+            session.pods = Some(PodOptions { section, parallelism: global.parallelism, provider_host: hosted });
+        }
         Ok(session)
     }
 

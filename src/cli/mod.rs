@@ -6,6 +6,7 @@ mod completions;
 mod converge;
 mod destroy;
 mod exec;
+mod executor_pod;
 mod flags;
 mod global;
 mod output;
@@ -58,6 +59,8 @@ enum Command {
     Schema(schema::Args),
     Completions(completions::Args),
     Worker(worker::Args),
+    #[command(name = crate::pod::executor::COMMAND, hide = true)]
+    ExecutorPod(executor_pod::Args),
 }
 
 impl Command {
@@ -75,6 +78,7 @@ impl Command {
             Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Worker(_) => unreachable!("the worker runs without an App"),
+            Self::ExecutorPod(args) => args.run(app).await,
         }
     }
 }

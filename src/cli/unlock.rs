@@ -12,6 +12,9 @@ pub struct Args {
     /// Don't ask on a terminal
     #[arg(short, long)]
     yes: bool,
+    /// Also free the units that Pods were applying. Only for Pods that are gone for good, as with their cluster
+    #[arg(long)]
+    forget_pods: bool,
 }
 
 impl Args {
@@ -27,6 +30,9 @@ impl Args {
             Some(holder) => format!("Removed the lock of {holder}."),
             None => format!("`{prefix}` in {} is not locked.", store.url()),
         };
+        if self.forget_pods {
+            ledger.locked("unlock", Default::default(), app.shutdown()?.token(), ledger.forget_claims()).await?;
+        }
         Text::of(said).print().map(|()| 0)
     }
 }

@@ -144,6 +144,9 @@ pub struct ExecutorSection {
     /// `requests` and `limits`, as in a Pod.
     #[serde(default)]
     pub resources: Resources,
+    /// How many seconds a Pod may wait for a node; by default 30. An autoscaler needs some minutes.
+    #[schemars(range(min = 1, max = 86400))]
+    pub schedule_timeout_seconds: Option<u64>,
     /// The path of the management cluster's kubeconfig; by default the one that kubectl uses.
     pub kubeconfig: Option<PathBuf>,
     /// A context within it; by default its current one.

@@ -9,6 +9,7 @@ use crate::config::{Address, Cluster};
 use crate::engine::{Driver, DriverOptions, Engine, Kind, Limits, Pins};
 use crate::error::{Code, OrCode};
 use crate::files::Folders;
+use crate::pod::executor::{Assignment, PodExecutor, PodOptions};
 use crate::runner::hook::Hook;
 use crate::runner::kubernetes::KubernetesHook;
 use crate::runner::{CommandHook, Context, Executor, Hooks, LocalExecutor, Operator, Registry, StateSaver, Unattended};
@@ -28,6 +29,8 @@ pub struct Session {
     /// A name or a path; by default the cluster's own engine.
     pub engine: Option<String>,
     pub driver: DriverOptions,
+    /// With this, bootstrap, converge, check and destroy run their engines in Pods.
+    pub pods: Option<PodOptions>,
     /// For each plan and each apply.
     pub timeout: Option<Duration>,
     pub lock_timeout: Duration,
@@ -86,6 +89,7 @@ impl Session {
                 limits: Limits::fitting(false),
                 provider_host: None,
             },
+            pods: None,
             timeout: None,
             lock_timeout: Duration::ZERO,
             hooks: Vec::new(),
@@ -123,8 +127,22 @@ impl Session {
         pins: &Pins,
         work: impl AsyncFnOnce(&Registry) -> Result<T>,
     ) -> Result<T> {
-        let executor: Arc<dyn Executor> = Arc::new(self.local_executor(uuid, recorded, pins).await?);
         let Self { ledger, operator, shutdown, timeout, .. } = self.clone();
+        let executor: Arc<dyn Executor> = match &self.pods {
+            None => Arc::new(self.local_executor(uuid, recorded, pins).await?),
+            Some(options) => {
+                let assignment = Assignment {
+                    uuid: uuid.to_owned(),
+                    named_engine: self.engine.clone(),
+                    recorded_engine: recorded,
+                    pins: pins.clone(),
+                    ledger: ledger.clone(),
+                    operator: operator.clone(),
+                    folders: self.driver.folders.clone(),
+                };
+                Arc::new(PodExecutor::start(options, assignment, shutdown.token()).await?)
+            }
+        };
         let result =
             work(&Registry::new(Context { executor: executor.clone(), ledger, operator, shutdown, timeout })).await;
         executor.close().await;

@@ -133,7 +133,7 @@ impl Pods {
                 Some(Ok(Some(newer))) if newer.uid() == pod.uid() => stage(&newer),
                 Some(Ok(_)) | None => Stage::Ended(Ending::deleted()),
                 Some(Err(error)) => {
-                    tolerate(error, &name)?;
+                    tolerate(error, &format!("Pod {name}"))?;
                     continue;
                 }
             };
@@ -161,7 +161,7 @@ impl Pods {
 }
 
 /// An API server may restart during a long apply, but a missing permission won't come by waiting.
-fn tolerate(error: watcher::Error, pod: &str) -> Result<()> {
+pub(super) fn tolerate(error: watcher::Error, watched: &str) -> Result<()> {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
     match error {
         InitialListFailed(kube::Error::Api(status))
@@ -169,10 +169,10 @@ fn tolerate(error: watcher::Error, pod: &str) -> Result<()> {
         | WatchError(status)
             if matches!(status.code, 401 | 403) =>
         {
-            Err(kube::Error::Api(status)).or_explain(&format!("watch Pod {pod}"))
+            Err(kube::Error::Api(status)).or_explain(&format!("watch {watched}"))
         }
         other => {
-            debug!("watching Pod {pod}: {other}");
+            debug!("watching {watched}: {other}");
             Ok(())
         }
     }

@@ -7,6 +7,7 @@ mod access;
 mod blueprint;
 mod client;
 mod ending;
+pub mod executor;
 mod failure;
 mod lifecycle;
 mod log;

@@ -57,7 +57,8 @@ impl LocalExecutor {
         stop: CancellationToken,
     ) -> Result<()> {
         let first = plan.starting_state().context("this plan was not made on this computer")?;
-        let journal = Journal::of(&plan.changes.resources, job.state.as_ref());
+        let pod = self.ledger.unit(&job.unit).claimant().map(str::to_owned);
+        let journal = Journal { pod, ..Journal::of(&plan.changes.resources, job.state.as_ref()) };
         let folder = self.begin(&job.unit, first, &journal).await?;
         let (journal, mut news) = watch::channel(journal);
         let redactor = job.redactor();
@@ -225,6 +226,7 @@ impl Executor for LocalExecutor {
     }
 
     async fn collect(&self, patience: Duration, stop: &CancellationToken) -> Result<()> {
+        self.ledger.check_unclaimed()?;
         let deadline = tokio::time::Instant::now() + patience;
         let folders: Vec<_> = std::fs::read_dir(&self.applies).into_iter().flatten().flatten().collect();
         for entry in folders {

@@ -28,11 +28,17 @@ impl Journal {
             let replaces = at(state, &change.address).next().map(identity);
             (change.address.clone(), JournalEntry { id: None, replaces, creates_first: change.creates_first })
         };
-        Self { id: uuid::Uuid::new_v4().to_string(), creating: creations.map(entry).collect() }
+        Self { id: uuid::Uuid::new_v4().to_string(), creating: creations.map(entry).collect(), pod: None }
     }
 
     /// What the operator is told of a journal that is still open.
     pub(super) fn explain(&self, unit: &str) -> String {
+        if let Some(pod) = &self.pod {
+            return format!(
+                "the Pod {pod} may still be applying it. Run bootstrap, converge or destroy with `--executor \
+                 kubernetes`, which waits for that Pod. If it is gone for good, run `hullctl unlock --forget-pods`."
+            );
+        }
         if self.creating.is_empty() {
             return "an apply was cut off. The next bootstrap, converge or destroy takes it up.".to_owned();
         }

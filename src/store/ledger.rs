@@ -16,7 +16,7 @@ use crate::error::{Code, Coded, OrCode, fail};
 pub(super) const CLUSTER: &str = "cluster.json";
 pub(super) const STATE: &str = "state.tfstate";
 const RECORD: &str = "unit.json";
-const JOURNAL: &str = "journal.json";
+pub(super) const JOURNAL: &str = "journal.json";
 const SET_ASIDE: &str = "set-aside-";
 
 /// Reads come from what [`load`](Self::load) found and this run has written since; writes go to the store at once.
@@ -237,6 +237,7 @@ impl Ledger {
     /// Keeps of a journal only what the unit's state doesn't track, and removes it if that is nothing.
     pub async fn close_journal(&self, unit: &str, mut journal: Journal) -> Result<()> {
         journal.drop_tracked(self.unit(unit).state.as_ref());
+        journal.pod = None;
         if !journal.creating.is_empty() {
             return self.save_journal(unit, &journal).await;
         }

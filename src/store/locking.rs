@@ -35,10 +35,9 @@ impl Ledger {
             self.load().await?;
             futures::future::join_all(self.objects.mirrors.iter().map(Mirror::forget)).await;
             let result = work.await;
-            let behind = self.objects.mirrors.iter().filter(|mirror| mirror.is_behind());
-            let flushed = try_join_all(behind.map(|mirror| mirror.flush(self.patience()))).await;
+            let flushed = self.flush_mirrors(self.patience()).await;
             self.check_lock()?;
-            result.and_then(|value| flushed.map(|_| value))
+            result.and_then(|value| flushed.map(|()| value))
         };
         let result = tokio::select! { result = work => result, never = watch_lock => never };
         self.objects.fence(CancellationToken::new());
@@ -90,8 +89,14 @@ impl Ledger {
         for mirror in &self.objects.mirrors {
             check_target(mirror.store(), self.prefix(), uuid.as_deref()).await.context("state.mirrors")?;
         }
+        let units = self.units();
+        let cut_off = units.iter().filter(|(_, stored)| stored.journal.is_some() && stored.claimant().is_none());
+        self.take_newer_from_mirrors(cut_off.map(|(unit, _)| unit.as_str()).collect()).await
+    }
+
+    pub(super) async fn take_newer_from_mirrors(&self, units: Vec<&str>) -> Result<()> {
         let mut newer = Vec::new();
-        for (unit, _) in self.units().iter().filter(|(_, stored)| stored.journal.is_some()) {
+        for unit in units {
             for mirror in self.objects.mirrors.iter().map(Mirror::store) {
                 let found = mirror.get(&self.objects.key(&name(unit, STATE))).await?;
                 let is_newer = |state: &State| {
@@ -102,14 +107,14 @@ impl Ledger {
                 };
                 if let Some(state) = found.and_then(|object| State::parse(object.bytes).ok()).filter(is_newer) {
                     tracing::info!("{unit}: taking the newer state that reached only {}.", mirror.url());
-                    newer.push((unit.clone(), state));
+                    newer.push((unit, state));
                 }
             }
         }
         // Only now, since the first write makes the mirrors follow the store again.
         newer.sort_by_key(|(_, state)| state.serial());
         for (unit, state) in newer {
-            self.save_state(&unit, &state).await?;
+            self.save_state(unit, &state).await?;
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ impl Ledger {
         // After a run that was cut off before its last step, only that step is left.
         if self.record().is_none_or(|record| record.moved_to.as_deref() != Some(target.url())) {
             let record = self.cluster()?;
+            self.check_unclaimed()?;
             check_target(target, prefix, Some(&record.uuid)).await?;
             let copied = async {
                 overwrite(target, &marker, source.url().as_bytes()).await?;

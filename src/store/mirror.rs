@@ -73,6 +73,11 @@ impl Mirror {
         *self.0.caught_up.lock().await = false;
     }
 
+    /// Another process has brought it up to date, and a second copy would race with other writers.
+    pub async fn assume_caught_up(&self) {
+        *self.0.caught_up.lock().await = true;
+    }
+
     async fn write_backlog(&self) -> Result<()> {
         let Inner { store, original, prefix, caught_up, .. } = &*self.0;
         let mut caught_up = caught_up.lock().await;

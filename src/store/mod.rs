@@ -1,6 +1,7 @@
 //! Where states, the cluster's record and the lock live.
 
 pub mod backend;
+mod claim;
 mod history;
 mod journal;
 mod ledger;

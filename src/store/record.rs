@@ -126,6 +126,9 @@ pub struct Journal {
     pub id: String,
     /// By address.
     pub creating: BTreeMap<String, JournalEntry>,
+    /// `NAMESPACE/NAME` of the Pod that has been given the apply, and may be running it still.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

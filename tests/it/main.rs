@@ -5,6 +5,7 @@
 mod approval;
 mod aws;
 mod cluster_file;
+mod executor;
 mod kubernetes_hook;
 mod kubernetes_roll;
 mod library;

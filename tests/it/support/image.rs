@@ -29,6 +29,8 @@ fn build(name: String, plugins: &[&str]) -> String {
         "terraform".to_owned(),
         "/bin/hullctl@/terraformer".to_owned(),
         format!("{settings}/mirror={MIRROR}"),
+        // The S3 client wants some roots, also for plain HTTP.
+        format!("{}/ca.crt=/etc/ssl/certs/ca-certificates.crt", required("TESTBED_KUBERNETES")),
         // The home of a user whom the image doesn't know is `/`.
         format!("{settings}/rc=/.terraformrc"),
     ];

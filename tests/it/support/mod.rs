@@ -2,6 +2,7 @@ pub mod docs;
 pub mod ec2;
 pub mod image;
 pub mod kubernetes;
+pub mod management;
 pub mod openstack;
 pub mod project;
 pub mod proxy;

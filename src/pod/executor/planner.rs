@@ -1,0 +1,59 @@
+//! The one Pod that answers all of a command's orders but its applies.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use super::launch::{Launcher, Role};
+use super::protocol::{Answer, Order};
+use super::remote::Remote;
+use crate::engine::ModuleSource;
+use crate::error::{Code, Coded};
+use crate::pod::Ending;
+
+/// How many Pods one order is given to, if they idle out or are evicted.
+const TRIES: usize = 3;
+
+pub struct Planner {
+    pub role: Role,
+    current: Mutex<Option<Arc<Remote>>>,
+    orders: AtomicUsize,
+}
+
+impl Planner {
+    pub fn new(role: Role) -> Self {
+        Self { role, current: Mutex::default(), orders: AtomicUsize::default() }
+    }
+
+    /// Dropping this leaves the Pod at work until it is removed.
+    pub async fn ask(&self, launcher: &Launcher, module: Option<&ModuleSource>, order: &Order) -> Result<Answer> {
+        let mut tries = 1..TRIES;
+        loop {
+            let remote = self.running(launcher, &order.setup.prefix).await?;
+            if let Some(module) = module {
+                remote.send_module(module).await?;
+            }
+            let letter = format!("order-{}", self.orders.fetch_add(1, Ordering::Relaxed));
+            remote.mailbox.put_order(&letter, order).await?;
+            match remote.answer(&letter).await? {
+                Ok(answer) => return Ok(answer),
+                Err(Ending::Exited { code: 0, .. } | Ending::Disrupted(_)) if tries.next().is_some() => {}
+                // That code means the command's own stop, after which a missing plan is no error.
+                Err(ending @ Ending::Disrupted(_)) => {
+                    return Err(Coded { code: Code::Other, ..remote.explain(ending) }.into());
+                }
+                Err(ending) => return Err(remote.explain(ending).into()),
+            }
+        }
+    }
+
+    async fn running(&self, launcher: &Launcher, prefix: &str) -> Result<Arc<Remote>> {
+        let mut current = self.current.lock().await;
+        match current.as_ref().filter(|remote| !remote.has_ended()) {
+            Some(remote) => Ok(remote.clone()),
+            None => Ok(current.insert(Arc::new(launcher.start(self.role, prefix).await?)).clone()),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What a command and its Pods say to each other. Both ends are the same version of hullctl.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Changes, Job, Kind, Pins, Plan, State, Variables};
+use crate::error::Coded;
+use crate::files;
+
+/// The subcommand that a Pod runs.
+pub const COMMAND: &str = "executor-pod";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The name of an apply Pod's one order.
+pub const APPLY: &str = "apply";
+const FULL_LOG: &str = "Full log: ";
+
+/// What a Pod builds its executor from.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub prefix: String,
+    pub uuid: String,
+    pub store: String,
+    pub mirrors: Vec<String>,
+    /// How long a failing write to the store is repeated.
+    pub patience: Duration,
+    pub named_engine: Option<String>,
+    pub recorded_engine: Option<Kind>,
+    pub pins: Pins,
+    pub parallelism: Option<NonZeroUsize>,
+    pub provider_host: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub setup: Setup,
+    pub timeout: Option<Duration>,
+    pub task: Task,
+}
+
+/// Modules are named by their id, and sent to each Pod once.
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    FindEngine,
+    Prepare {
+        module: String,
+    },
+    Plan(Work),
+    EditState(Work, Vec<String>),
+    /// Plan again, and apply if that stays within these changes.
+    Apply(Work, Changes),
+}
+
+/// A [`Job`] without its module.
+#[derive(Serialize, Deserialize)]
+pub struct Work {
+    pub unit: String,
+    pub module: String,
+    pub variables: Variables,
+    pub state: Option<State>,
+    pub destroy: bool,
+    pub replace: Vec<String>,
+}
+
+pub type Answer = Result<Done, Failure>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Done {
+    Engine(Kind),
+    Plan(Plan),
+    State(State),
+    Nothing,
+}
+
+/// An error, with what would otherwise be lost with the Pod's disk.
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub error: Coded,
+    /// The engine's log that the error names, with its text.
+    log: Option<(PathBuf, String)>,
+    /// A state that the store did not take.
+    pub unsaved: Option<State>,
+}
+
+impl Work {
+    pub fn of(job: &Job) -> Self {
+        let Job { unit, module, state, destroy, replace, .. } = job.clone();
+        Self { unit, module: module.id(), variables: job.variables.clone(), state, destroy, replace }
+    }
+}
+
+impl Failure {
+    pub fn new(error: Coded, logs: &Path, unsaved: Option<State>) -> Self {
+        let named = error.message.lines().filter_map(|line| line.strip_prefix(FULL_LOG)).map(Path::new);
+        let log = named
+            .filter(|path| path.parent() == Some(logs))
+            .find_map(|path| Some((path.to_owned(), std::fs::read_to_string(path).ok()?)));
+        Self { error, log, unsaved }
+    }
+
+    /// The error as it would be had the engine run here: its log is put into `logs`.
+    pub fn brought_to(self, logs: &Path) -> Coded {
+        let Self { mut error, log, .. } = self;
+        let keep = |(there, text): &(PathBuf, String)| -> Result<String> {
+            let here = logs.join(there.file_name().context("a log has a name")?);
+            files::write_atomically(&here, text.as_bytes())?;
+            Ok(error.message.replace(&*there.to_string_lossy(), &here.to_string_lossy()))
+        };
+        if let Some(Ok(message)) = log.as_ref().map(keep) {
+            error.message = message;
+        }
+        error
+    }
+}
+
+/// The letter that holds a module.
+pub fn module_letter(id: &str) -> String {
+    format!("module-{}", &files::digest(id)[..16])
+}
+
+pub fn answer_letter(order: &str) -> String {
+    format!("{order}-answer")
+}

@@ -1,0 +1,172 @@
+//! Carrying out orders in the Pod, with the executor that a local run uses.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::sync::CancellationToken;
+
+use super::mailbox::Mailbox;
+use super::protocol::{Answer, Done, Failure, Order, Setup, Task, Work, module_letter};
+use super::within::check_within;
+use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, Limits, ModuleSource, STATE_FILE, State};
+use crate::error::{Code, Coded, OrCode, fail};
+use crate::files::Folders;
+use crate::runner::{Control, Event, Executor, LocalExecutor, Operator};
+use crate::store::{Ledger, StoreUrl};
+
+/// The command catches the mirrors up in any case.
+const MIRROR_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Workshop {
+    /// `NAMESPACE/NAME`.
+    pod: String,
+    stop: CancellationToken,
+    folders: Folders,
+    /// All of a Pod's orders have the same setup.
+    tools: OnceCell<Tools>,
+    modules: Mutex<HashMap<String, Arc<ModuleSource>>>,
+}
+
+struct Tools {
+    executor: LocalExecutor,
+    ledger: Arc<Ledger>,
+}
+
+/// Puts progress into the log, where the command picks it up.
+struct LogWriter;
+
+impl Operator for LogWriter {
+    fn notify(&self, event: Event) {
+        if let Event::Progress { unit, doing } = event {
+            tracing::info!(unit, doing, "{unit}: {doing}");
+        }
+    }
+}
+
+impl Workshop {
+    pub fn new(pod: String, stop: CancellationToken) -> Result<Self> {
+        Ok(Self { pod, stop, folders: Folders::from_env()?, tools: OnceCell::new(), modules: Mutex::default() })
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    pub async fn close(&self) {
+        if let Some(tools) = self.tools.get() {
+            tools.executor.close().await;
+        }
+    }
+
+    pub async fn carry_out(&self, Order { setup, timeout, task }: Order, mailbox: &Mailbox) -> Answer {
+        let applied = match &task {
+            Task::Apply(work, _) => Some((work.unit.clone(), work.state.as_ref().map_or(0, State::serial))),
+            _ => None,
+        };
+        let kills_before = memory_kills();
+        self.perform(&setup, timeout, task, mailbox).await.map_err(|error| {
+            let mut error = Coded::from(&error);
+            if memory_kills() > kills_before {
+                let advice = "raise `executor.resources.limits.memory`";
+                let message = format!("the engine was killed for lack of memory; {advice}\n{error}");
+                error = Coded::new(Code::ConfigurationProblem, message);
+            }
+            let unsaved =
+                applied.and_then(|(unit, serial)| self.left_state(&setup, &unit).filter(|left| left.serial() > serial));
+            Failure::new(error, &self.folders.logs(), unsaved)
+        })
+    }
+
+    /// The folder of an apply stays for as long as the store lacks its state.
+    fn left_state(&self, setup: &Setup, unit: &str) -> Option<State> {
+        State::parse(std::fs::read(self.folders.applies(&setup.uuid).join(unit).join(STATE_FILE)).ok()?).ok()
+    }
+
+    async fn perform(&self, setup: &Setup, timeout: Option<Duration>, task: Task, mailbox: &Mailbox) -> Result<Done> {
+        let tools = self.tools.get_or_try_init(|| self.tools(setup)).await?;
+        let executor = &tools.executor;
+        let take = async |Work { unit, module, variables, state, destroy, replace }| {
+            let control =
+                Control { unit: unit.clone(), stop: self.stop.clone(), timeout, operator: Arc::new(LogWriter) };
+            let module = self.module(module, mailbox).await?;
+            anyhow::Ok((Job { unit, module, variables, state, destroy, replace }, control))
+        };
+        match task {
+            Task::FindEngine => Ok(Done::Engine(executor.engine())),
+            Task::Prepare { module } => {
+                executor.prepare(&*self.module(module, mailbox).await?, &self.stop).await.map(|()| Done::Nothing)
+            }
+            Task::Plan(work) => {
+                let (job, control) = take(work).await?;
+                executor.plan(&job, &control).await.map(Done::Plan)
+            }
+            Task::EditState(work, args) => {
+                let (job, control) = take(work).await?;
+                executor.edit_state(&job, &args, &control).await.map(Done::State)
+            }
+            Task::Apply(work, approved) => {
+                let (job, control) = take(work).await?;
+                self.apply(tools, &job, &approved, &control).await.map(|()| Done::Nothing)
+            }
+        }
+    }
+
+    async fn apply(&self, tools: &Tools, job: &Job, approved: &Changes, control: &Control) -> Result<()> {
+        let Tools { executor, ledger } = tools;
+        ledger.take_over(&job.unit, &self.pod).await?;
+        let plan = executor.plan(job, control).await?;
+        check_within(&plan.changes, approved)?;
+        if plan.changes.is_empty() {
+            return Ok(());
+        }
+        let applied = executor.apply(job, &plan, &[], control).await;
+        if let Err(error) = ledger.flush_mirrors(MIRROR_PATIENCE).await {
+            tracing::warn!("{}: in its Pod, {error:#}", job.unit);
+        }
+        applied
+    }
+
+    async fn tools(&self, setup: &Setup) -> Result<Tools> {
+        let Ok(engine) = Engine::find(setup.named_engine.as_deref(), setup.recorded_engine, &self.folders)
+            .await
+            .inspect_err(|error| tracing::debug!("{error:#}"))
+        else {
+            let recorded = setup.recorded_engine.map(|kind| kind.to_string());
+            let wanted = setup.named_engine.clone().or(recorded).unwrap_or("terraform or tofu".into());
+            fail!(ConfigurationProblem, "the image has no usable {wanted}. Set `executor.image` to one that has.");
+        };
+        let open = async |url: &str| StoreUrl::parse(url, &self.folders.work)?.open().await;
+        let mut mirrors = Vec::new();
+        for url in &setup.mirrors {
+            mirrors.extend(open(url).await.inspect_err(|error| tracing::warn!("In the Pod, {error:#}")));
+        }
+        let store = open(&setup.store).await.context("in the Pod").or_code(Code::Store)?;
+        let ledger = Ledger::new(store, mirrors, &setup.prefix, setup.patience);
+        let options = DriverOptions {
+            folders: self.folders.clone(),
+            limits: setup.parallelism.map_or_else(|| Limits::fitting(setup.provider_host), |n| Limits::both(n.get())),
+            provider_host: setup.provider_host.then(std::env::current_exe).transpose()?,
+        };
+        let driver = Driver::new(engine, &setup.uuid, &setup.pins, options)?;
+        Ok(Tools { executor: LocalExecutor::new(driver, ledger.clone()), ledger })
+    }
+
+    async fn module(&self, id: String, mailbox: &Mailbox) -> Result<Arc<ModuleSource>> {
+        let mut known = self.modules.lock().await;
+        if !known.contains_key(&id) {
+            let module = mailbox.get(&module_letter(&id)).await?.context("the Pod's templates have been deleted")?;
+            known.insert(id.clone(), module);
+        }
+        Ok(known[&id].clone())
+    }
+}
+
+/// How many of this container's processes the kernel has killed. It may take the engine or a plugin and leave hullctl.
+fn memory_kills() -> u64 {
+    let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+    let count = |text: String| text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
+    files.iter().find_map(|file| count(std::fs::read_to_string(file).ok()?)).unwrap_or(0)
+}
