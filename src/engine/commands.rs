@@ -37,7 +37,7 @@ impl Driver {
 
     /// Plans on a private copy of the state. A unit with nothing to change costs one process.
     pub async fn plan(&self, job: &Job, stop: &CancellationToken) -> Result<Plan> {
-        let module = self.module(&job.module, stop).await?;
+        let module = self.module_of(job, stop).await?;
         let mended = self.mend(job, &module)?;
         let state = mended.clone().or(job.state.clone()).unwrap_or_else(State::blank);
         let (folder, scratch) = self.scratch(job)?;
@@ -96,7 +96,7 @@ impl Driver {
         on_event: impl FnMut(&Event),
     ) -> Result<Transcript> {
         let saved = plan.saved.as_ref().context("this plan was not made on this computer")?;
-        let module = self.module(&job.module, stop).await?;
+        let module = self.module_of(job, stop).await?;
         let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
         command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
         command.arg(saved.folder.path().join(PLAN_FILE));
@@ -134,7 +134,7 @@ impl Driver {
 
     /// The job's state as this engine can use it, or the start of a new one.
     pub async fn starting_state(&self, job: &Job, stop: &CancellationToken) -> Result<State> {
-        let module = self.module(&job.module, stop).await?;
+        let module = self.module_of(job, stop).await?;
         Ok(self.mend(job, &module)?.or(job.state.clone()).unwrap_or_else(State::blank))
     }
 
@@ -150,7 +150,7 @@ impl Driver {
     /// A sibling of the module's directory in which the unit's state and variables have the engine's default names,
     /// so that any command finds them, also one that has no flag for them.
     async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, TempDir)> {
-        let module = self.module(&job.module, stop).await?;
+        let module = self.module_of(job, stop).await?;
         files::write(&folder.join(STATE_FILE), self.starting_state(job, stop).await?.bytes())?;
         let view = files::temporary_folder(module.dir.parent().context("a module has a parent")?, ".view-")?;
         symlink(folder.join(STATE_FILE), view.path().join(STATE_FILE))?;
@@ -160,6 +160,15 @@ impl Driver {
             symlink(entry.path(), view.path().join(entry.file_name()))?;
         }
         Ok((module, view))
+    }
+
+    /// The job's module, with any plugin that has left the templates while its resources are still to be deleted.
+    async fn module_of(&self, job: &Job, stop: &CancellationToken) -> Result<Arc<Module>> {
+        let module = self.module(&job.module, stop).await?;
+        let state = self.mend(job, &module)?.or(job.state.clone());
+        let named = state.iter().flat_map(State::plugins);
+        let lacking: Vec<_> = named.filter(|address| !module.pins().0.contains_key(*address)).collect();
+        if lacking.is_empty() { Ok(module) } else { self.module(&job.module.requiring(&lacking), stop).await }
     }
 
     fn mend(&self, job: &Job, module: &Module) -> Result<Option<State>> {

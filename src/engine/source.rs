@@ -9,11 +9,13 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hcl::edit::Span;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::Pins;
 use crate::error::fail;
 use crate::files;
+
+const STATE_PLUGINS: &str = "hullctl_state_plugins";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceFile {
@@ -81,6 +83,21 @@ impl ModuleSource {
         Self { pins: Some(pins.clone()), ..self.clone() }
     }
 
+    /// The same module, for which `init` installs these plugins too. A module has only one `required_providers`
+    /// block, so they go into an empty child.
+    pub(super) fn requiring(&self, plugins: &[&String]) -> Self {
+        let required =
+            plugins.iter().enumerate().map(|(n, address)| (format!("plugin{n}"), json!({"source": address})));
+        let child = json!({"terraform": {"required_providers": required.collect::<Map<_, _>>()}});
+        let call = json!({"module": {STATE_PLUGINS: {"source": format!("./{STATE_PLUGINS}")}}});
+        let mut source = Self { digest: files::digest(format!("{}{child}", self.digest)), ..self.clone() };
+        for (ending, content) in [(".tf.json", call), ("/main.tf.json", child)] {
+            let file = SourceFile { content: content.to_string().into_bytes(), executable: false };
+            source.files.insert(format!("{}/{STATE_PLUGINS}{ending}", self.root), file);
+        }
+        source
+    }
+
     /// Identifies the files and the pins.
     pub fn id(&self) -> String {
         self.id_with(self.pins.as_ref())
@@ -88,7 +105,7 @@ impl ModuleSource {
 
     /// What `id` would be with other pins.
     pub fn id_with(&self, pins: Option<&Pins>) -> String {
-        files::digest(format!("{}{}", self.digest, serde_json::json!(pins)))
+        files::digest(format!("{}{}", self.digest, json!(pins)))
     }
 
     pub(super) fn write_to(&self, folder: &Path) -> Result<()> {

@@ -22,6 +22,7 @@ struct Parsed {
     outputs: BTreeMap<String, Output>,
     instances: Vec<Instance>,
     types: BTreeSet<String>,
+    plugins: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -60,6 +61,8 @@ struct Resource {
     mode: String,
     r#type: String,
     name: String,
+    #[serde(default)]
+    provider: String,
     instances: Vec<ResourceInstance>,
 }
 
@@ -100,6 +103,12 @@ impl Identified {
 }
 
 impl Resource {
+    /// The address in `provider["ADDRESS"]`, unless it is built in or from before plugins had namespaces.
+    fn plugin(&self) -> Option<&str> {
+        let (address, _) = self.provider.split_once("provider[\"")?.1.split_once('"')?;
+        (!address.starts_with("terraform.io/builtin/") && !address.contains("/-/")).then_some(address)
+    }
+
     fn instance(&self, instance: &ResourceInstance) -> Instance {
         let module = self.module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
         let key = instance.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default();
@@ -133,6 +142,7 @@ impl State {
             outputs: file.outputs,
             instances: Vec::new(),
             types: BTreeSet::new(),
+            plugins: BTreeSet::new(),
         };
         match (file.version, file.resources) {
             (4, Some(resources)) => parsed.add_resources(&resources),
@@ -234,6 +244,11 @@ impl State {
         mended.then(|| Self::parse(serde_json::to_vec(&document)?)?.succeeding(self)).transpose()
     }
 
+    /// The full addresses of the plugins that an engine needs for this state.
+    pub fn plugins(&self) -> &BTreeSet<String> {
+        &self.0.plugins
+    }
+
     fn document(&self) -> Value {
         serde_json::from_str(&self.0.text).unwrap_or_default()
     }
@@ -243,6 +258,7 @@ impl Parsed {
     fn add_resources(&mut self, resources: &[Resource]) {
         for resource in resources {
             self.types.insert(resource.r#type.clone());
+            self.plugins.extend(resource.plugin().map(str::to_owned));
             if resource.mode == "managed" {
                 self.instances.extend(resource.instances.iter().map(|instance| resource.instance(instance)));
             }

@@ -11,6 +11,7 @@ on_both_engines!(
     #[ignore = "needs the plugin mirror"]
     cold_commands_share_one_init_and_a_warm_one_runs_one_engine_for_each_unit,
     a_module_gets_only_the_plugins_that_it_uses,
+    a_plugin_that_only_the_state_names_still_deletes_its_resources,
     a_changed_plugin_is_refused,
     plugin_versions_stay_until_they_are_upgraded,
     a_plugin_that_cannot_start_under_the_host_runs_the_stock_way,
@@ -80,6 +81,18 @@ fn a_module_gets_only_the_plugins_that_it_uses(engine: &str) {
         paths.filter(|path| path.ends_with("hashicorp/null")).map(|path| path.display().to_string()).collect();
     let count = |module: &str| users.iter().filter(|path| path.contains(&format!("/{module}/.terraform/"))).count();
     assert_eq!((count("base-infrastructure"), count("node")), (0, 2));
+}
+
+fn a_plugin_that_only_the_state_names_still_deletes_its_resources(engine: &str) {
+    let project = project(engine, 0, NODE).bootstrapped();
+    project.write("templates/own/node/main.tf", r#"resource "terraform_data" "machine" {}"#);
+    for switch in ["on", "off"] {
+        project.run(&format!("check --provider-host {switch}")).exits(2).says("null_resource.machine");
+    }
+    project.run("converge --yes --allow-destructive").exits(0).never_says(NOTICE);
+    project.run("state pull demo-master-0").exits(0).never_says("null_resource");
+    project.assert_in_sync();
+    project.run("destroy --yes").exits(0);
 }
 
 fn a_changed_plugin_is_refused(engine: &str) {
