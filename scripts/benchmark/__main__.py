@@ -81,8 +81,11 @@ def release_build() -> Path:
 
 
 def describe_machine(engines: list[str]) -> str:
-    commands = [[engine, "version"] for engine in engines] + [["terragrunt", "--version"]]
-    versions = [subprocess.check_output(command, text=True).splitlines()[0] for command in commands]
+    versions = [subprocess.check_output([engine, "version"], text=True).splitlines()[0] for engine in engines]
+    # This build of Terragrunt calls its version "latest".
+    pins = (REPOSITORY / "scripts/testbeds/environment.yml").read_text().split()
+    wanted = ("terragrunt=", "terraform-provider-aws=", "moto=")
+    versions += [pin.replace("=", " ") for pin in pins if pin.startswith(wanted)]
     facts = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
     model = next((value.strip() for name, _, value in facts if name.strip() == "model name"), "an unnamed processor")
     return f"{CORES} cores of {model}; {'; '.join(versions)}."

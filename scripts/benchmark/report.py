@@ -36,8 +36,8 @@ def figures(costs: Costs) -> str:
         times = [run.seconds for run in costs[work][name]]
         digits = 3 if cost.seconds < 1 else 1 if cost.seconds > 10 else 2
         spread = f"{min(times):.{digits}f} to {max(times):.{digits}f}" if len(times) > 1 else ""
-        # A command may end before the first sample.
-        memory = f"{cost.megabytes:.0f}" if cost.megabytes else ""
+        # These end before they are sampled.
+        memory = "" if work in QUICK_COMMANDS else f"{cost.megabytes:.0f}"
         ratio = f"{cost.seconds / ours.seconds:.1f}x" if ours and name != Hullctl.name else ""
         wall = f"{cost.seconds:.{digits}f}"
         return [TITLES.get(work, work), name, len(times), wall, spread, f"{cost.processor:.2f}", memory, ratio]
