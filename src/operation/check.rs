@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::fleet::Fleet;
+use super::target::Target;
 use super::variables::Wanted;
 use super::{Options, Report, Session, Status};
 use crate::config::Cluster;
@@ -15,6 +16,8 @@ pub struct Checked {
     pub report: Report,
     /// By unit.
     pub plans: BTreeMap<String, UnitPlan>,
+    /// A converge with [`Options::harmless_only`] would have something to apply.
+    pub has_harmless_work: bool,
 }
 
 /// Reports drift and pending changes. Writes nothing to the store, and takes no lock.
@@ -37,6 +40,12 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &
             fleet.warnings.push(warning.to_owned());
         }
         checked.report = fleet.report();
+        let is_due = |target: &Target| {
+            target.is_harmless()
+                && target.plan().is_some_and(|plan| !target.is_done() || !plan.plan.changes.outputs.is_empty())
+        };
+        let can_converge = result.is_ok() && record.life == Life::Complete && fleet.targets[0].error().is_none();
+        checked.has_harmless_work = can_converge && fleet.selected().any(is_due);
         checked.plans =
             fleet.targets.iter().filter_map(|target| Some((target.name.clone(), target.plan()?.clone()))).collect();
         result

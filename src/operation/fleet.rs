@@ -13,7 +13,7 @@ use super::{Options, Report, Session, Status, UnitStatus};
 use crate::config::{NodeTemplate, Step};
 use crate::error::{Code, Coded};
 use crate::runner::{Event, Hooks, Key, Phase, Registry, RunnerBuilder, Summary, UnitPlan};
-use crate::schedule::{Class, Outcome, Refusal, Skip, approval_id};
+use crate::schedule::{Outcome, Refusal, Skip, approval_id};
 use crate::store::{ClusterRecord, NodeRecord};
 
 pub(super) struct Fleet<'a> {
@@ -173,8 +173,7 @@ impl<'a> Fleet<'a> {
             up.iter().filter_map(|target| Some((target.proposal()?, target.runner.as_ref()?.policy()))).collect();
         let skips = self.registry.approvals().settle(phase, &cases, None, self.session.shutdown.token()).await?;
         for (target, skip) in up.into_iter().zip(skips) {
-            let is_harmless = target.class() <= Some(Class::Harmless) && target.exists() && !target.owes;
-            target.skip = skip.or((self.options.harmless_only && !is_harmless).then_some(Skip::NeedsApproval));
+            target.skip = skip.or((self.options.harmless_only && !target.is_harmless()).then_some(Skip::NeedsApproval));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::{Status, UnitReport, UnitStatus};
 use crate::error::Coded;
 use crate::runner::{CheckRunner, Runner, UnitPlan};
 use crate::schedule::{Class, Outcome, Proposal, Skip};
-use crate::store::{NodeRecord, StoredUnit};
+use crate::store::{NodeAction, NodeRecord, StoredUnit};
 
 pub(super) struct Target {
     pub name: String,
@@ -59,6 +59,12 @@ impl Target {
     /// It has been in service, as far as anybody can tell.
     pub fn exists(&self) -> bool {
         self.stored.is_complete() || self.stored.is_left_over()
+    }
+
+    /// Its turn needs nobody's judgement: it disturbs and deletes nothing, and resumes no change that did.
+    pub fn is_harmless(&self) -> bool {
+        let resumes = self.owes && self.stored.owed().is_some_and(|owed| owed.action != NodeAction::Create);
+        self.wanted && self.class() <= Some(Class::Harmless) && !resumes && !self.stored.is_left_over()
     }
 
     pub fn error(&self) -> Option<&Coded> {
