@@ -57,6 +57,12 @@ pub struct NotInstalled {
     pub wanted: Vec<String>,
 }
 
+impl NotInstalled {
+    pub fn tofu_would_do(&self) -> bool {
+        self.wanted.iter().any(|name| name == Kind::Tofu.program())
+    }
+}
+
 /// A `terraform` or `tofu` binary of a supported version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Engine {

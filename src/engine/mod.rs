@@ -5,6 +5,7 @@ mod commands;
 mod driver;
 mod environment;
 mod events;
+pub mod fetch;
 pub mod host;
 mod job;
 mod limits;

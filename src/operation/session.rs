@@ -6,13 +6,16 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 
 use crate::config::{Address, Cluster};
-use crate::engine::{Driver, DriverOptions, Engine, Kind, Limits, Pins};
-use crate::error::{Code, OrCode};
+use crate::engine::fetch::{self, Download};
+use crate::engine::{Driver, DriverOptions, Engine, Kind, Limits, NotInstalled, Pins};
+use crate::error::{Code, Coded, OrCode, fail};
 use crate::files::Folders;
 use crate::pod::executor::{Assignment, PodExecutor, PodOptions};
 use crate::runner::hook::Hook;
 use crate::runner::kubernetes::KubernetesHook;
-use crate::runner::{CommandHook, Context, Executor, Hooks, LocalExecutor, Operator, Registry, StateSaver, Unattended};
+use crate::runner::{
+    CommandHook, Context, Executor, Hooks, LocalExecutor, Operator, Question, Registry, StateSaver, Unattended,
+};
 use crate::schedule::Destructive;
 use crate::shutdown::Shutdown;
 use crate::store::{Ledger, Store, StoreUrl};
@@ -28,6 +31,8 @@ pub struct Session {
     pub shutdown: Shutdown,
     /// A name or a path; by default the cluster's own engine.
     pub engine: Option<String>,
+    /// For when there is no engine. By default nothing is downloaded.
+    pub download: Download,
     pub driver: DriverOptions,
     /// With this, bootstrap, converge, check and destroy run their engines in Pods.
     pub pods: Option<PodOptions>,
@@ -58,7 +63,7 @@ pub struct Options {
     pub upgrade_plugins: bool,
     /// Destroy what a failed first bootstrap has made.
     pub rollback: bool,
-    /// Leave every change that could disturb or delete a machine.
+    /// Apply only changes of the harmless class, which has new nodes and all but destructive changes to the base.
     pub harmless_only: bool,
 }
 
@@ -84,6 +89,7 @@ impl Session {
             operator: Arc::new(Unattended),
             shutdown: Shutdown::default(),
             engine: None,
+            download: Download::default(),
             driver: DriverOptions {
                 folders: Folders::from_env()?,
                 limits: Limits::fitting(false),
@@ -113,10 +119,30 @@ impl Session {
         recorded: Option<Kind>,
         pins: &Pins,
     ) -> Result<LocalExecutor> {
-        let engine =
-            Engine::find(self.engine.as_deref(), recorded, &self.driver.folders).await.or_code(Code::InvalidInput)?;
+        let engine = self.find_engine(recorded).await.or_code(Code::InvalidInput)?;
         tracing::debug!("Using {} {} at {}.", engine.kind, engine.version, engine.path.display());
         Ok(LocalExecutor::new(Driver::new(engine, uuid, pins, self.driver.clone())?, self.ledger.clone()))
+    }
+
+    /// Offers to download OpenTofu if that is missing and would do.
+    async fn find_engine(&self, recorded: Option<Kind>) -> Result<Engine> {
+        let (folders, stop, version) = (&self.driver.folders, self.shutdown.token(), fetch::VERSION);
+        let find = || Engine::find(self.engine.as_deref(), recorded, folders);
+        let (missing, mirror) = match (find().await, &self.download.mirror) {
+            (Err(error), Some(mirror)) if error.downcast_ref().is_some_and(NotInstalled::tofu_would_do) => {
+                (error, mirror)
+            }
+            (found, _) => return found,
+        };
+        let download = async {
+            let question = Question::FetchEngine { version: version.to_owned() };
+            if !(self.download.agreed || self.operator.is_present() && self.operator.confirm(question).await) {
+                fail!(InvalidInput, "{missing}\nOr pass --yes, and hullctl downloads OpenTofu {version}.");
+            }
+            fetch::fetch(mirror, folders).await
+        };
+        stop.run_until_cancelled(download).await.ok_or_else(Coded::interrupted)??;
+        find().await
     }
 
     /// Runs `work` with a registry, and ends the executor's processes afterwards.

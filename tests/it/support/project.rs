@@ -85,6 +85,7 @@ impl Project {
         let own = [
             ("HOME", dir.path().join("home").display().to_string()),
             ("HULLCTL_ENGINE", engine.to_owned()),
+            ("HULLCTL_ENGINE_MIRROR", "off".to_owned()),
             ("CHECKPOINT_DISABLE", "1".to_owned()),
             ("AWS_EC2_METADATA_DISABLED", "true".to_owned()),
         ];
