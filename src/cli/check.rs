@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Deadline, Selecting};
+use super::flags::{Deadline, Fetching, Selecting};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::{Options, check};
@@ -12,12 +12,15 @@ Exits 0 if the cluster is in sync, and 2 if there are changes.
 
 Examples:
   hullctl check
-  hullctl check --only worker -o json")]
+  hullctl check --only worker -o json
+  hullctl check -o markdown > comment.md")]
 pub struct Args {
     #[command(flatten)]
     selecting: Selecting,
     #[command(flatten)]
     deadline: Deadline,
+    #[command(flatten)]
+    fetching: Fetching,
 }
 
 impl Args {
@@ -25,7 +28,7 @@ impl Args {
         let options = self.selecting.on(Options::default());
         let report = async {
             let (cluster, session) = app.cluster().await?;
-            Ok(check(&self.deadline.on(session), &cluster, &options).await.report)
+            Ok(check(&self.fetching.on(self.deadline.on(session)), &cluster, &options).await.report)
         };
         conclude(app, "check", &options, report.await)
     }

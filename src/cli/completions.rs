@@ -8,8 +8,9 @@ use super::ui::print_bytes;
 /// Print a shell's completion script
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
-  source <(hullctl completions bash)")]
+Examples:
+  source <(hullctl completions bash)
+  hullctl completions fish > ~/.config/fish/completions/hullctl.fish")]
 pub struct Args {
     shell: Shell,
 }

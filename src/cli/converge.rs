@@ -9,10 +9,10 @@ use crate::operation::converge;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  hullctl converge                                    show the changes, and ask
-  hullctl converge --yes                              in CI: apply all but destructive changes
-  hullctl converge --yes --approve 3f9a1c0b7d2e4a65   and those that `check` showed
-  hullctl converge --replace demo-worker-1            give one node a new machine")]
+  hullctl converge         # show the changes, and ask
+  hullctl converge --yes   # in CI: apply all but destructive changes
+  hullctl converge --yes --approve 3f9a1c0b7d2e4a65   # and those of this ID
+  hullctl converge --replace demo-worker-1            # give it a new machine")]
 pub struct Args {
     #[command(flatten)]
     changing: Changing,

@@ -11,7 +11,7 @@ use crate::operation::destroy;
 It goes by the store's record, and needs only `prefix` and `state` from the file.
 
 Examples:
-  hullctl destroy          show what would be deleted, and ask for the prefix
+  hullctl destroy   # show what would be deleted, and ask for the prefix
   hullctl destroy --yes")]
 pub struct Args {
     #[command(flatten)]

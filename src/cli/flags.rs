@@ -36,6 +36,21 @@ impl Deadline {
     }
 }
 
+/// Of the commands whose only question is that one.
+#[derive(clap::Args)]
+pub struct Fetching {
+    /// If there is no engine, download OpenTofu without asking
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+impl Fetching {
+    pub fn on(&self, mut session: Session) -> Session {
+        session.download.agreed = self.yes;
+        session
+    }
+}
+
 /// Of the commands that change a cluster.
 #[derive(clap::Args)]
 pub struct Changing {
@@ -53,7 +68,7 @@ pub struct Changing {
 
 impl Changing {
     pub fn on(&self, session: Session) -> Session {
-        self.deadline.on(self.locking.on(session))
+        Fetching { yes: self.yes }.on(self.deadline.on(self.locking.on(session)))
     }
 
     pub fn options(&self) -> Options {

@@ -10,7 +10,7 @@ use clap::{ArgAction, ValueEnum};
 
 use super::ui::{LogFormat, Terminal};
 use crate::config::{Address, Cluster, ClusterText};
-use crate::engine::Limits;
+use crate::engine::{Limits, fetch};
 use crate::error::{Code, OrCode};
 use crate::operation::Session;
 use crate::pod::executor::PodOptions;
@@ -32,6 +32,9 @@ pub struct Global {
     /// terraform, tofu or a path [default: the cluster's own; for a new one, the first on PATH]
     #[arg(long, global = true, env = "HULLCTL_ENGINE", value_name = "NAME|PATH")]
     pub engine: Option<String>,
+    /// Where OpenTofu is downloaded from if there is no engine, or `off` [default: its releases on GitHub]
+    #[arg(long, global = true, env = "HULLCTL_ENGINE_MIRROR", hide_env_values = true, value_name = "URL")]
+    pub engine_mirror: Option<String>,
     /// Where bootstrap, converge, check and destroy run the engine: here, or in Pods as the file's `executor` says
     #[arg(
         long,
@@ -66,7 +69,7 @@ pub struct Global {
         ignore_case = true
     )]
     pub provider_host: Switch,
-    /// The format of what goes to standard error
+    /// The format of what goes to standard error; with json, nothing is asked
     #[arg(
         long,
         global = true,
@@ -88,6 +91,7 @@ pub struct Global {
 pub enum Format {
     Text,
     Json,
+    Markdown,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -144,6 +148,8 @@ impl App {
         session.operator = self.terminal.clone();
         session.shutdown = self.shutdown()?;
         session.engine = global.engine.clone();
+        let mirror = global.engine_mirror.as_deref().unwrap_or(fetch::RELEASES);
+        session.download.mirror = (mirror != "off").then(|| mirror.to_owned());
         session.driver.limits =
             global.parallelism.map_or_else(|| Limits::fitting(hosted), |limit| Limits::both(limit.get()));
         session.driver.provider_host = hosted.then(std::env::current_exe).transpose()?;

@@ -9,12 +9,16 @@ mod exec;
 mod executor_pod;
 mod flags;
 mod global;
+mod init;
+mod inventory;
 mod output;
 mod schema;
 mod state;
+mod status;
 mod ui;
 mod unlock;
 mod validate;
+mod watch;
 mod worker;
 
 use std::process::ExitCode;
@@ -22,9 +26,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::global::{App, Global};
+use self::global::{App, Format, Global};
 use crate::engine::host;
-use crate::error::Coded;
+use crate::error::{Coded, fail};
 
 /// Builds and keeps the machines under a Kubernetes cluster, by driving Terraform or OpenTofu with one state for the
 /// network and one for each node.
@@ -39,23 +43,27 @@ pub struct Cli {
 
 const AFTER_HELP: &str = "\
 Examples:
-  hullctl bootstrap          create the cluster that cluster.yaml describes
-  hullctl check              see what differs from the file
-  hullctl converge           make the cluster match it
+  hullctl init --provider local   # write cluster.yaml, for a sandbox
+  hullctl bootstrap               # create the cluster that it describes
+  hullctl check                   # see what differs from the file
+  hullctl converge                # make the cluster match it
 
-Exit codes: 0 done or in sync, 1 error, 2 changes remain, 130 and 143 stopped by a signal";
+Exit codes: 0 done or in sync, 1 error, 2 changes remain, 130 and 143 a signal";
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
+    Validate(validate::Args),
     Bootstrap(bootstrap::Args),
     Converge(converge::Args),
     Check(check::Args),
     Destroy(destroy::Args),
+    Status(status::Args),
     Output(output::Args),
+    Watch(watch::Args),
     State(state::Args),
     Exec(exec::Args),
     Unlock(unlock::Args),
-    Validate(validate::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     Worker(worker::Args),
@@ -65,7 +73,15 @@ enum Command {
 
 impl Command {
     async fn run(self, app: &App) -> Result<u8> {
+        let has_no_report =
+            matches!(self, Self::Validate(_) | Self::Status(_) | Self::Output(_) | Self::Watch(_) | Self::State(_));
+        if has_no_report && app.global.output == Format::Markdown {
+            fail!(InvalidInput, "-o markdown is for check, converge, bootstrap and destroy. Use text or json here.");
+        }
         match self {
+            Self::Init(args) => args.run(app),
+            Self::Status(args) => args.run(app).await,
+            Self::Watch(args) => args.run(app).await,
             Self::Bootstrap(args) => args.run(app).await,
             Self::Converge(args) => args.run(app).await,
             Self::Check(args) => args.run(app).await,
@@ -101,9 +117,11 @@ fn parse() -> Result<Cli, u8> {
     // CI systems set a variable that they have no value for to the empty text.
     let is_blank = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
     let command = Cli::command().mut_args(|arg| if is_blank(&arg) { arg.env(None) } else { arg });
+    // Beside their long names, the global options' help would get a narrow column.
+    let command = command.mut_args(|arg| arg.next_line_help(true));
     command.try_get_matches_from(worker::arguments()).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(
         |error| {
-            let _ = error.print();
+            ui::print_usage(&error);
             // clap's own 2 would read as drift.
             u8::from(error.use_stderr())
         },

@@ -6,10 +6,11 @@ use crate::config::editor_schema;
 /// Print the cluster file's JSON Schema, for editors
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
-  hullctl schema > cluster.schema.json
-and begin cluster.yaml with the line
-  # yaml-language-server: $schema=cluster.schema.json")]
+Editors find it by this first line of the cluster file:
+`# yaml-language-server: $schema=cluster.schema.json`
+
+Examples:
+  hullctl schema > cluster.schema.json")]
 pub struct Args {}
 
 impl Args {

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::flags::Locking;
+use super::flags::{Fetching, Locking};
 use super::global::{App, Format, store_url};
 use super::ui::{Text, print_bytes, print_json};
 use crate::config::BASE;
 use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
-use crate::operation::{nodes_in_order, state};
+use crate::operation::{Session, nodes_in_order, state};
 use crate::store::Ledger;
 
 /// Look at states, and repair or move them
@@ -77,6 +77,12 @@ struct Replacing {
     locking: Locking,
 }
 
+impl Replacing {
+    fn on(&self, session: Session) -> Session {
+        Fetching { yes: self.yes }.on(self.locking.on(session))
+    }
+}
+
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
         let session = app.store_session().await?;
@@ -101,14 +107,14 @@ impl Args {
                 )?;
             }
             Command::Push { unit, file, force, replacing } => {
-                state::push(&replacing.locking.on(session), &unit, read_state(&file)?, replacing.yes, force).await?;
+                state::push(&replacing.on(session), &unit, read_state(&file)?, replacing.yes, force).await?;
             }
             Command::Restore { unit, version, replacing } => {
-                state::restore(&replacing.locking.on(session), &unit, &version, replacing.yes).await?;
+                state::restore(&replacing.on(session), &unit, &version, replacing.yes).await?;
             }
             Command::Migrate { to, replacing } => {
                 let target = store_url(&to, "--to")?;
-                state::migrate(&replacing.locking.on(session), target.open().await?).await?;
+                state::migrate(&replacing.on(session), target.open().await?).await?;
                 Text::of(format!(
                     "The cluster is now in {target}. Set `state.store` to that, and take it out of `state.mirrors`."
                 ))

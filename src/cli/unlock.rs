@@ -6,8 +6,13 @@ use super::ui::Text;
 /// Remove the lock of a run that has died
 #[derive(clap::Args)]
 #[command(after_help = "\
-A lock in a shared store expires by itself a minute after its run has died, and one in a folder at once.
-A run that is alive after all stops when it notices, and overwrites nothing.")]
+A lock in a shared store expires by itself a minute after its run has died, and
+one in a folder at once. A run that is alive after all stops when it notices,
+and overwrites nothing.
+
+Examples:
+  hullctl status   # see who holds it
+  hullctl unlock")]
 pub struct Args {
     /// Don't ask on a terminal
     #[arg(short, long)]

@@ -4,8 +4,11 @@
 
 mod approval;
 mod aws;
+mod ci_output;
 mod cluster_file;
 mod executor;
+mod first_minutes;
+mod inspecting;
 mod kubernetes_hook;
 mod kubernetes_roll;
 mod library;
@@ -20,4 +23,5 @@ mod store_backends;
 #[allow(dead_code)]
 mod support;
 mod templates;
+mod watch;
 mod worker;

@@ -1,12 +1,12 @@
 //! How a command ends: its report, its errors, and what to do next.
 
 use anyhow::Result;
-use console::Style;
+use console::{Style, Term};
 
 use super::text::{counted, listed};
-use super::{Text, log, print_json, summary};
+use super::{Text, log, markdown, print_bytes, print_json, summary};
 use crate::cli::global::{App, Format};
-use crate::error::Coded;
+use crate::error::{Code, Coded};
 use crate::operation::{Options, Report, Status, UnitStatus};
 use crate::schedule::Outcome;
 
@@ -15,14 +15,22 @@ pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Repo
     let report = report.unwrap_or_else(Report::of_error);
     app.terminal.close();
     let advice = advice(command, options, &report);
-    if app.global.output == Format::Json {
-        print_json(&report)?;
-        advice.iter().for_each(|line| tracing::info!("{line}"));
-    } else {
-        let mut text = if command == "check" { summary::render(&report.summary) } else { Text::default() };
-        tally(command, &report).into_iter().for_each(|line| text.heading(line));
-        advice.into_iter().for_each(|line| text.line(line));
-        text.print()?;
+    match app.global.output {
+        Format::Markdown => print_bytes(markdown::render(command, options, &report).as_bytes())?,
+        Format::Json => {
+            print_json(&report)?;
+            advice.plain().lines().for_each(|line| tracing::info!("{line}"));
+        }
+        Format::Text => {
+            let mut text = if command == "check" {
+                summary::render(&report.summary).fitted(&Term::stdout())
+            } else {
+                Text::default()
+            };
+            tally(command, &report).into_iter().for_each(|line| text.heading(line));
+            text.append(advice);
+            text.print()?;
+        }
     }
     print_errors(&report);
     Ok(report.exit_code())
@@ -77,33 +85,48 @@ pub fn next_command(command: &str, options: &Options) -> String {
     format!("hullctl {}{flags} --yes", if command == "check" { "converge" } else { command })
 }
 
-fn advice(command: &str, options: &Options, report: &Report) -> Vec<String> {
-    let mut lines = report.notes.clone();
-    let awaits_approval = command == "check" || report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
-    if let Some(id) = report.approval_id.as_ref().filter(|_| awaits_approval) {
-        let next = next_command(command, options);
-        lines.extend([
-            format!("The destructive changes have the approval ID {id}."),
-            format!("  to apply exactly these:  {next} --approve {id}"),
-            format!("  to apply any:            {next} --allow-destructive"),
-            format!("  to leave them, exit 0:   {next} --dismiss-destructive"),
-        ]);
-    }
-    lines
+/// The ID under which the operator can go on.
+pub fn awaited_approval<'a>(command: &str, report: &'a Report) -> Option<&'a str> {
+    let is_awaited = command == "check" || report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
+    report.approval_id.as_deref().filter(|_| is_awaited)
 }
 
-/// Units that failed alike share one message.
-fn print_errors(report: &Report) {
-    let gist = |error: &Coded| error.message.split("\nFull log: ").next().map(str::to_owned);
-    let mut alike: Vec<(Vec<&str>, &Coded)> = Vec::new();
-    for (unit, error) in report.failures() {
-        match alike.iter_mut().find(|(_, first)| gist(first) == gist(error)) {
-            Some((units, _)) => units.push(unit),
-            None => alike.push((vec![unit], error)),
-        }
+pub fn advice(command: &str, options: &Options, report: &Report) -> Text {
+    let mut text = Text::default();
+    report.notes.iter().for_each(|note| text.line(note));
+    let mut text = text.fitted(&Term::stdout());
+    if let Some(id) = awaited_approval(command, report) {
+        let next = next_command(command, options);
+        text.line(format!("The destructive changes have the approval ID {id}."));
+        text.line(format!("  to apply exactly these:  {next} --approve {id}"));
+        text.line(format!("  to apply any:            {next} --allow-destructive"));
+        text.line(format!("  to leave them, exit 0:   {next} --dismiss-destructive"));
     }
-    alike.iter().for_each(|(units, error)| print_error(Some(&listed(units)), error));
-    report.own_error().into_iter().for_each(|error| print_error(None, error));
+    text
+}
+
+/// Each error with the units that failed alike, and then the command's own.
+pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
+    let gist = |error: &Coded| error.message.split("\nFull log: ").next().map(str::to_owned);
+    let alike = summary::grouped(report.failures(), |(_, error)| gist(error)).into_iter().map(|failures| {
+        let (units, errors): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
+        (Some(listed(&units)), errors[0])
+    });
+    alike.chain(report.own_error().map(|error| (None, error))).collect()
+}
+
+pub fn print_errors(report: &Report) {
+    errors(report).into_iter().for_each(|(units, error)| print_error(units.as_deref(), error));
+}
+
+/// Help, or what is wrong with the command line.
+pub fn print_usage(error: &clap::Error) {
+    if error.use_stderr() && log::start_if_json_is_asked_for() {
+        let message = error.to_string();
+        print_error(None, &Coded::new(Code::InvalidInput, message.trim_start_matches("error: ").trim_end()));
+    } else {
+        let _ = error.print();
+    }
 }
 
 pub fn print_error(units: Option<&str>, error: &Coded) {
@@ -125,9 +148,9 @@ pub fn print_error(units: Option<&str>, error: &Coded) {
         None => {
             let mut lines = error.message.lines();
             text.styled(red, format!("error: {}", lines.next().unwrap_or_default()));
-            lines.for_each(|line| text.line(format!("       {line}")));
+            lines.for_each(|line| text.line(format!("  {line}")));
         }
     }
     error.code.hint().into_iter().for_each(|hint| text.styled(Style::new().cyan(), format!("hint: {hint}")));
-    text.say();
+    text.fitted(&Term::stderr()).say();
 }

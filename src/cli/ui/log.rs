@@ -3,9 +3,10 @@
 use std::fmt;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use console::Style;
+use console::{Style, Term};
 use indicatif::MultiProgress;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -19,14 +20,37 @@ use super::Text;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
-    /// One JSON object to a line
     Json,
 }
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
+/// The cursor is at the end of a question.
+static IN_PROMPT: AtomicBool = AtomicBool::new(false);
+
+pub fn set_in_prompt(is_in: bool) {
+    IN_PROMPT.store(is_in, Ordering::Relaxed);
+}
+
+/// What is said while a question is open begins on a line of its own.
+pub fn end_prompt_line() {
+    if IN_PROMPT.swap(false, Ordering::Relaxed) {
+        Text::of("").say();
+    }
+}
+
 pub fn is_json() -> bool {
     FORMAT.get() == Some(&LogFormat::Json)
+}
+
+/// For a command line that can't be parsed.
+pub fn start_if_json_is_asked_for() -> bool {
+    let args: Vec<_> = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();
+    let words: Vec<_> = args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
+    let flag = words.windows(2).find(|pair| pair[0] == "--log-format").map(|pair| pair[1].to_owned());
+    let format = flag.or_else(|| std::env::var("HULLCTL_LOG_FORMAT").ok());
+    format.is_some_and(|format| format.eq_ignore_ascii_case("json"))
+        && start(LogFormat::Json, Level::ERROR, None).is_ok()
 }
 
 /// With `bars`, lines appear above them; without, each has the time.
@@ -67,7 +91,8 @@ impl<S: Subscriber> Layer<S> for Lines {
         match &self.bars {
             Some(bars) => {
                 text.styled(style, format!("{label}{message}"));
-                bars.suspend(|| text.say());
+                end_prompt_line();
+                bars.suspend(|| text.fitted(&Term::stderr()).say());
             }
             None => {
                 text.line(format!("{:.0} {label}{message}", jiff::Timestamp::now()));

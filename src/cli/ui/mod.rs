@@ -2,11 +2,15 @@
 
 mod conclusion;
 mod log;
+mod markdown;
+mod rounds;
 mod summary;
 mod terminal;
 mod text;
+pub mod yaml;
 
-pub use conclusion::{conclude, print_error};
+pub use conclusion::{conclude, print_error, print_usage};
 pub use log::{LogFormat, start as start_log};
+pub use rounds::Rounds;
 pub use terminal::Terminal;
-pub use text::{Text, print_bytes, print_json};
+pub use text::{Text, counted, print_bytes, print_json, wrapped};

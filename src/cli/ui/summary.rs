@@ -1,5 +1,8 @@
 //! A command's findings in words, with like changes folded together and destructive ones set apart.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use console::Style;
 
 use super::Text;
@@ -9,7 +12,7 @@ use crate::engine::{Action, Change, Detail};
 use crate::runner::{Intent, Summary, SummaryEntry};
 use crate::schedule::Class;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
     Create,
     Harmless,
@@ -74,28 +77,32 @@ pub fn render(summary: &Summary) -> Text {
 
 /// By section, and within one in the cluster's order.
 pub fn fold(summary: &Summary) -> Vec<Fold<'_>> {
-    let mut folds: Vec<Fold> = Vec::new();
-    for entry in &summary.entries {
-        match folds.iter_mut().find(|fold| fold.section == Section::of(entry) && are_alike(fold.entries[0], entry)) {
-            Some(fold) => fold.entries.push(entry),
-            None => folds.push(Fold { section: Section::of(entry), entries: vec![entry] }),
-        }
-    }
+    let groups = grouped(&summary.entries, |entry| shape(entry)).into_iter();
+    let mut folds: Vec<_> = groups.map(|entries| Fold { section: Section::of(entries[0]), entries }).collect();
     folds.sort_by_key(|fold| fold.section);
     folds
 }
 
-fn are_alike(one: &SummaryEntry, other: &SummaryEntry) -> bool {
-    fn shape(entry: &SummaryEntry) -> impl PartialEq {
-        let changes =
-            entry.proposal.changes.iter().filter(|_| Section::of(entry) != Section::Create).map(|(change, _)| {
-                let names: Vec<_> = change.attributes.iter().map(|attribute| &attribute.name).collect();
-                (&change.address, change.action, change.drifted, change.remnant, names)
-            });
-        let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type));
-        (group, entry.intent, entry.proposal.left_over, changes.collect::<Vec<_>>())
+/// Those that have the same key together, in the order in which each key first comes.
+pub fn grouped<T, K: Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
     }
-    shape(one) == shape(other)
+    groups
+}
+
+/// The same for units that change alike.
+fn shape(entry: &SummaryEntry) -> String {
+    let section = Section::of(entry);
+    let changes = entry.proposal.changes.iter().filter(|_| section != Section::Create).map(|(change, _)| {
+        let names: Vec<_> = change.attributes.iter().map(|attribute| &attribute.name).collect();
+        (&change.address, change.action, change.drifted, change.remnant, names)
+    });
+    let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type));
+    format!("{:?}", (section, group, entry.intent, entry.proposal.left_over, changes.collect::<Vec<_>>()))
 }
 
 impl Fold<'_> {

@@ -48,7 +48,7 @@ impl Terminal {
     }
 
     pub fn can_ask(&self) -> bool {
-        std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !log::is_json()
     }
 
     /// Yes or no; the default is no.
@@ -65,7 +65,7 @@ impl Terminal {
         if let Some(mode) = lock(&self.mode).take() {
             let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &mode);
             let _ = console::Term::stderr().show_cursor();
-            Text::of("").say();
+            log::end_prompt_line();
         }
     }
 
@@ -74,11 +74,13 @@ impl Terminal {
         *lock(&self.mode) = tcgetattr(std::io::stdin()).ok();
         // Spinners of other units would draw over the question.
         self.bars.iter().for_each(|bars| (_, ()) = (bars.clear(), bars.set_draw_target(ProgressDrawTarget::hidden())));
+        log::set_in_prompt(true);
         let answer = tokio::task::spawn_blocking(interact).await;
         self.bars.iter().for_each(|bars| bars.set_draw_target(ProgressDrawTarget::stderr()));
         match answer {
             Ok(Ok(answer)) => {
                 *lock(&self.mode) = None;
+                log::set_in_prompt(false);
                 answer
             }
             // Ctrl-C comes as this error, a moment before its signal.
@@ -114,7 +116,7 @@ impl Terminal {
             _ if text.is_empty() => {}
             _ if self.quiet => *lock(&self.withheld) = text,
             _ if log::is_json() => tracing::info!("{}", text.plain().trim_end()),
-            Some(bars) => bars.suspend(|| text.say()),
+            Some(bars) => bars.suspend(|| text.fitted(&console::Term::stderr()).say()),
             None => text.say(),
         }
     }

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
-use console::Style;
+use console::{Style, Term, measure_text_width};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl Text {
         let mut lines = vec![String::new(); rows.len() + 1];
         for key in used {
             let column: Vec<String> = [title(key)].into_iter().chain(rows.iter().map(|row| cell(&row[*key]))).collect();
-            let width = column.iter().map(|cell| console::measure_text_width(cell)).max().unwrap_or(0) + 2;
+            let width = column.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0) + 2;
             lines
                 .iter_mut()
                 .zip(&column)
@@ -52,6 +52,24 @@ impl Text {
 
     pub fn styled(&mut self, style: Style, line: impl Into<String>) {
         self.0.push((style, line.into()));
+    }
+
+    pub fn append(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    /// With long lines broken between words, if `screen` is a terminal.
+    pub fn fitted(self, screen: &Term) -> Self {
+        let Some((_, width)) = screen.size_checked().filter(|_| screen.is_term()) else { return self };
+        let fit = |(style, line): (Style, String)| {
+            if measure_text_width(&line) <= width.into() || line.contains('\n') {
+                return vec![(style, line)];
+            }
+            let indent = line.len() - line.trim_start_matches(' ').len();
+            let parts = wrapped(&line, usize::from(width).saturating_sub(indent + 2)).into_iter().enumerate();
+            parts.map(|(row, part)| (style.clone(), " ".repeat(indent + 2 * row.min(1)) + &part)).collect()
+        };
+        Self(self.0.into_iter().flat_map(fit).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -100,6 +118,25 @@ pub fn print_bytes(bytes: &[u8]) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to standard output"),
     }
+}
+
+/// The words, in lines of at most `width` columns unless one word is longer. What is in backticks stays whole, to be
+/// copied.
+pub fn wrapped(text: &str, width: usize) -> Vec<String> {
+    let (mut words, mut lines) = (Vec::<String>::new(), Vec::<String>::new());
+    for word in text.split_whitespace() {
+        match words.last_mut().filter(|last| last.matches('`').count() % 2 == 1) {
+            Some(open) => *open += &format!(" {word}"),
+            None => words.push(word.to_owned()),
+        }
+    }
+    for word in words {
+        match lines.last_mut().filter(|line| measure_text_width(line) + measure_text_width(&word) < width) {
+            Some(line) => *line += &format!(" {word}"),
+            None => lines.push(word),
+        }
+    }
+    lines
 }
 
 /// "1 node", "2 nodes".

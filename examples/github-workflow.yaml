@@ -1,0 +1,86 @@
+# Copy this to .github/workflows/ in the repository that holds cluster.yaml, whose `state.store` must be a shared one.
+# It needs these repository variables:
+#   HULLCTL_GIT_URL, HULLCTL_REV   where hullctl is built from
+#   AWS_REGION
+#   AWS_READ_ROLE                  reads the cloud and the store
+#   AWS_WRITE_ROLE                 changes them; let only the environment `cluster` assume it
+name: cluster
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+    inputs:
+      approve:
+        description: The approval ID of the destructive changes to apply
+        required: false
+
+permissions: {}
+
+jobs:
+  check:
+    # A plan runs the branch's templates with the credentials, so forks get none.
+    if: github.event_name == 'schedule' || github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    permissions: {contents: read, id-token: write, pull-requests: write}
+    steps:
+      - &checkout
+        uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - &cache
+        id: cache
+        uses: actions/cache@v4
+        with:
+          path: ~/.cargo/bin/hullctl
+          key: hullctl-${{ runner.os }}-${{ vars.HULLCTL_REV }}
+      - &install
+        name: Install hullctl
+        if: steps.cache.outputs.cache-hit != 'true'
+        env:
+          URL: ${{ vars.HULLCTL_GIT_URL }}
+          REV: ${{ vars.HULLCTL_REV }}
+        run: cargo install --locked --git "$URL" --rev "$REV" hullctl
+      - uses: aws-actions/configure-aws-credentials@v4
+        with:
+          aws-region: ${{ vars.AWS_REGION }}
+          role-to-assume: ${{ vars.AWS_READ_ROLE }}
+      - name: Check
+        # Exit 2 means changes: they are what a pull request is for, and drift at night.
+        run: |
+          status=0
+          hullctl check --yes -o markdown >"$RUNNER_TEMP/comment.md" || status=$?
+          cat "$RUNNER_TEMP/comment.md" >>"$GITHUB_STEP_SUMMARY"
+          if [[ $status == 2 && $GITHUB_EVENT_NAME == pull_request ]]; then status=0; fi
+          exit "$status"
+      - name: Comment
+        if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.number }}
+        run: gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/comment.md" --edit-last --create-if-none
+
+  converge:
+    if: github.ref == 'refs/heads/main' && (github.event_name == 'push' || github.event_name == 'workflow_dispatch')
+    runs-on: ubuntu-latest
+    environment: cluster
+    permissions: {contents: read, id-token: write}
+    # A cancelled job is killed within seconds, which cuts an apply short.
+    concurrency: {group: converge, cancel-in-progress: false}
+    steps:
+      - *checkout
+      - *cache
+      - *install
+      - uses: aws-actions/configure-aws-credentials@v4
+        with:
+          aws-region: ${{ vars.AWS_REGION }}
+          role-to-assume: ${{ vars.AWS_WRITE_ROLE }}
+      - name: Converge
+        # Destructive changes are left and fail the job, until the workflow is run by hand with their ID.
+        env:
+          APPROVE: ${{ inputs.approve }}
+        run: |
+          exec hullctl converge --yes --lock-timeout 10m ${APPROVE:+--approve "$APPROVE"} \
+            -o markdown >>"$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,178 @@
+use anyhow::Result;
+use console::Style;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::global::{App, Format};
+use super::ui::{Text, counted, print_json};
+use crate::config::BASE;
+use crate::engine::Kind;
+use crate::operation::nodes_in_order;
+use crate::store::{Holder, Ledger, Life, NodeRecord, StoredUnit};
+
+/// Show the nodes, the lock and unfinished work, from the store alone
+#[derive(clap::Args)]
+#[command(after_help = "\
+It starts no engine and takes no lock, so it can't see drift: `check` does.
+
+Examples:
+  hullctl status
+  hullctl status -o json")]
+pub struct Args {}
+
+/// As JSON this is a public contract: add to it, and rename nothing.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    prefix: String,
+    uuid: String,
+    provider: String,
+    layout: String,
+    engine: Kind,
+    store: String,
+    mirror_of: Option<String>,
+    life: Life,
+    lock: Option<Holder>,
+    base_changed_at: Option<Timestamp>,
+    nodes: Vec<Node>,
+    unfinished: Vec<Unfinished>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    name: String,
+    group: String,
+    index: u32,
+    zone: Option<String>,
+    machine_type: Option<String>,
+    internal_ip: Option<Value>,
+    ssh_address: Option<Value>,
+    changed_at: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+struct Unfinished {
+    unit: Option<String>,
+    kind: &'static str,
+    message: String,
+}
+
+impl Args {
+    pub async fn run(self, app: &App) -> Result<u8> {
+        let status = Status::read(&app.store_session().await?.ledger).await?;
+        if app.global.output == Format::Json { print_json(&status) } else { status.text().print() }.map(|()| 0)
+    }
+}
+
+impl Status {
+    async fn read(ledger: &Ledger) -> Result<Self> {
+        let ((), lock) = futures::try_join!(ledger.load(), ledger.store().holder(ledger.prefix()))?;
+        let (record, base, nodes) = (ledger.cluster()?, ledger.unit(BASE), nodes_in_order(ledger));
+        let mut unfinished = Vec::new();
+        if record.life == Life::Unfinished {
+            let message = "The bootstrap has not finished. `hullctl bootstrap` resumes it.".to_owned();
+            unfinished.push(Unfinished { unit: None, kind: "bootstrap", message });
+        }
+        for (name, unit) in [(BASE, &base)].into_iter().chain(nodes.iter().map(|(name, _, unit)| (name.as_str(), unit)))
+        {
+            let found = work_left(name, unit, lock.is_some()).into_iter();
+            unfinished.extend(found.map(|(kind, message)| Unfinished { unit: Some(name.to_owned()), kind, message }));
+        }
+        Ok(Self {
+            prefix: ledger.prefix().to_owned(),
+            uuid: record.uuid,
+            provider: record.provider,
+            layout: record.layout,
+            engine: record.engine,
+            store: ledger.store().url().to_owned(),
+            mirror_of: ledger.mirror_of(),
+            life: record.life,
+            lock,
+            base_changed_at: changed_at(&base),
+            nodes: nodes.into_iter().map(|(name, node, unit)| Node::new(name, node, &unit)).collect(),
+            unfinished,
+        })
+    }
+
+    fn text(&self) -> Text {
+        let Self { prefix, provider, layout, engine, store, .. } = self;
+        let mut text = Text::default();
+        let size =
+            if self.life == Life::Destroyed { "destroyed".to_owned() } else { counted(self.nodes.len(), "node") };
+        text.heading(format!("{prefix}: {size}; provider {provider}, layout {layout}, engine {engine}"));
+        text.line(format!("Store: {store}"));
+        self.mirror_of.iter().for_each(|original| text.line(format!("       a mirror of {original}")));
+        match &self.lock {
+            Some(holder) => text.styled(Style::new().yellow(), format!("Lock:  {holder}")),
+            None => text.line("Lock:  free"),
+        }
+        if !self.nodes.is_empty() {
+            text.line("");
+            let rows: Vec<_> = self.nodes.iter().map(Node::row).collect();
+            text.append(Text::table(&["name", "zone", "type", "address", "ssh", "changed"], &rows));
+        }
+        if !self.unfinished.is_empty() {
+            text.line("");
+            text.styled(Style::new().yellow().bold(), "Unfinished work:");
+        }
+        for Unfinished { unit, message, .. } in &self.unfinished {
+            let place = unit.as_ref().map(|unit| format!("{unit}: ")).unwrap_or_default();
+            let mut lines = Text::default();
+            format!("{place}{message}").lines().for_each(|line| lines.line(format!("  {line}")));
+            text.append(lines.fitted(&console::Term::stdout()));
+        }
+        text
+    }
+}
+
+impl Node {
+    fn new(name: String, node: NodeRecord, unit: &StoredUnit) -> Self {
+        let (NodeRecord { group, index, zone, machine_type, .. }, mut outputs) = (node, unit.outputs(false));
+        let (internal_ip, ssh_address) = (outputs.remove("internal_ip"), outputs.remove("ssh_address"));
+        Self { name, group, index, zone, machine_type, internal_ip, ssh_address, changed_at: changed_at(unit) }
+    }
+
+    fn row(&self) -> Value {
+        let ssh = self.ssh_address.as_ref().filter(|_| self.ssh_address != self.internal_ip);
+        json!({
+            "name": self.name, "zone": self.zone, "type": self.machine_type, "address": self.internal_ip, "ssh": ssh,
+            "changed": self.changed_at.map(ago),
+        })
+    }
+}
+
+fn changed_at(unit: &StoredUnit) -> Option<Timestamp> {
+    unit.record.as_ref().map(|record| record.changed_at)
+}
+
+fn ago(then: Timestamp) -> String {
+    match Timestamp::now().duration_since(then).as_mins() {
+        ..1 => "just now".to_owned(),
+        minutes @ ..120 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
+}
+
+/// Each with its kind. What a run that holds the lock has begun is not known to have failed.
+fn work_left(name: &str, unit: &StoredUnit, is_locked: bool) -> Vec<(&'static str, String)> {
+    let trouble = unit.check_usable(name).err().map(|error| error.message);
+    let mut left = match (trouble, &unit.record) {
+        (Some(why), _) if unit.unreadable.is_some() => vec![("unreadable", why)],
+        (Some(why), _) if !unit.set_aside.is_empty() => vec![("set_aside", why)],
+        (Some(_), _) if is_locked => return vec![("applying", "an apply has begun and not ended.".to_owned())],
+        (Some(why), _) => vec![("journal", why)],
+        (None, Some(record)) if record.attempt.is_some() || !record.complete => {
+            vec![("attempt", "its last apply has not succeeded. The next run tries again.".to_owned())]
+        }
+        (None, None) if unit.is_left_over() => {
+            vec![("left_over", "it has a state that the cluster's record doesn't account for.".to_owned())]
+        }
+        _ => Vec::new(),
+    };
+    let hooks = |action| format!("the hooks of its last change ({action}) have not finished. The next run calls them.");
+    left.extend(unit.owed().map(|owed| ("hooks", hooks(owed.action))));
+    left
+}

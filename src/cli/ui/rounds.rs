@@ -1,0 +1,39 @@
+//! What `watch` prints after each round.
+
+use anyhow::Result;
+
+use super::conclusion::{advice, print_errors, tally};
+use super::{Text, print_bytes, summary};
+use crate::cli::global::Format;
+use crate::operation::{Options, Report};
+
+#[derive(Default)]
+pub struct Rounds {
+    /// The last round's findings, which are not repeated.
+    told: String,
+}
+
+impl Rounds {
+    pub fn print(&mut self, format: Format, report: &Report) -> Result<()> {
+        if format == Format::Json {
+            print_bytes(format!("{}\n", serde_json::to_string(report)?).as_bytes())?;
+        } else {
+            self.text(report).print()?;
+        }
+        print_errors(report);
+        Ok(())
+    }
+
+    fn text(&mut self, report: &Report) -> Text {
+        let command = if report.units.iter().any(|unit| unit.outcome.is_some()) { "converge" } else { "check" };
+        let tally = tally(command, report).unwrap_or_else(|| "The round has failed.".to_owned());
+        let mut text = Text::default();
+        text.heading(format!("{:.0} {tally}", jiff::Timestamp::now()));
+        let mut findings = summary::render(&report.summary).fitted(&console::Term::stdout());
+        findings.append(advice(command, &Options::default(), report));
+        if std::mem::replace(&mut self.told, findings.plain()) != self.told {
+            text.append(findings);
+        }
+        text
+    }
+}

@@ -1,0 +1,72 @@
+//! What CI reads: comments and JSON logs.
+
+use insta::assert_snapshot;
+use serde_json::Value;
+
+use crate::support::project::{Project, first_engine};
+
+#[test]
+fn a_comment_has_the_changes_and_an_approval_id_that_applies_them() {
+    let project = Project::local(first_engine(), 1, 2, "").bootstrapped();
+    project.edit("master-1", "master-1, tags: {team: '@all <b>`x`'}");
+    project.edit("worker-1", "worker-2");
+    let comment = project.run("check -o markdown").exits(2).stdout;
+    let id = regex::Regex::new("--approve ([0-9a-f]+)").unwrap().captures(&comment).unwrap()[1].to_owned();
+    assert_snapshot!(comment.replace(&id, "[id]"), @r#"
+    ### hullctl check: destructive changes need approval
+
+    Of 4 units: 3 to change, 1 in sync.
+
+    The approval ID is `[id]`. To apply exactly these destructive changes:
+
+    ```text
+    hullctl converge --yes --approve [id]
+    ```
+
+    #### Destructive
+
+    - **`2 workers`**: `demo-worker-0, demo-worker-1`
+      - `replace terraform_data.machine, because triggers_replace.image changed from worker-1 to worker-2`
+
+    #### To change, disturbing no node
+
+    - **`demo-master-0`**
+      - `` update terraform_data.tags, because input.team changed from null to @all <b>`x` ``
+    "#);
+    assert_snapshot!(project.run(&format!("converge --yes --approve {id} -o markdown")).exits(0).stdout, @r#"
+    ### hullctl converge: in sync
+
+    Of 4 units: 3 applied, 1 unchanged.
+    "#);
+}
+
+#[test]
+fn an_error_is_a_comment_too_and_commands_without_a_report_refuse_the_format() {
+    let project = Project::local(first_engine(), 1, 1, "'```<b>': 1");
+    let comment = project.run("check -o markdown").exits(1).stdout;
+    assert!(comment.starts_with("### hullctl check: failed\n\n**Error**:\n\n````text\ncluster.yaml:"), "{comment}");
+    assert!(comment.ends_with("\n````\n"), "{comment}");
+    for command in ["status", "output", "validate", "state list", "watch --listen 127.0.0.1:0"] {
+        assert_eq!(project.run(&format!("{command} -o markdown")).exits(1).says("Use text or json").stdout, "");
+    }
+}
+
+#[test]
+fn with_json_logs_every_line_of_standard_error_is_json() {
+    let project = Project::gated(first_engine(), 1, 0, "hooks: {after: 'echo one; echo two >&2'}");
+    project.write("fail-demo-master-0.once", "no\nluck");
+    for (args, code, said) in [
+        ("check --no-such-flag", 1, "unexpected argument"),
+        ("check", 1, "has never held"),
+        ("bootstrap -q", 1, "--yes"),
+        ("bootstrap --yes", 1, "luck"),
+        ("bootstrap --yes -vv", 0, "two"),
+        ("converge --yes -o json --replace demo-master-0", 2, "approval ID"),
+    ] {
+        let log = project.run(&format!("{args} --log-format json")).exits(code).stderr;
+        let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap_or_else(|_| panic!("{line}")));
+        let lines: Vec<_> = lines.collect();
+        assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["level"].is_string()), "{log}");
+        assert!(lines.iter().any(|line| line["message"].as_str().unwrap().contains(said)), "{log}");
+    }
+}
