@@ -13,6 +13,7 @@ mod kubernetes_hook;
 mod kubernetes_roll;
 mod library;
 mod lifecycle;
+mod manual;
 mod openstack;
 mod pod_client;
 mod provider_docs;
