@@ -97,6 +97,11 @@ impl Event {
         self.message.contains("Two interrupts received")
     }
 
+    /// A line that could be written only in part.
+    pub fn is_torn(&self) -> bool {
+        self.kind.is_empty() && self.message.starts_with('{')
+    }
+
     pub fn error(&self) -> Option<&Diagnostic> {
         self.diagnostic.as_ref().filter(|diagnostic| diagnostic.severity == "error")
     }
@@ -108,9 +113,9 @@ impl Event {
 }
 
 impl Diagnostic {
-    /// Whether the plugin never told the engine what became of its request.
+    /// Whether the engine never learnt what became of its request: the plugin didn't say, or the cloud's answer was lost.
     pub fn leaves_doubt(&self) -> bool {
-        const SIGNS: [&str; 7] = [
+        const SIGNS: [&str; 10] = [
             "Failed to save state",
             "Plugin did not respond",
             "Plugin error",
@@ -118,6 +123,9 @@ impl Diagnostic {
             "request canceled",
             "context canceled",
             "rpc error",
+            "read tcp",
+            "awaiting headers",
+            "\": EOF",
         ];
         SIGNS.iter().any(|sign| self.summary.contains(sign) || self.detail.contains(sign))
     }

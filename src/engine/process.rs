@@ -105,12 +105,17 @@ pub fn is_running(folder: &Path) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
 }
 
-/// What an engine that has ended wrote to `folder`. `None` if the computer has restarted since, which may lose lines.
+/// What an engine that has ended wrote to `folder`. `None` if lines may be lost: the computer has restarted
+/// since, or one is cut off.
 pub fn complete_events(folder: &Path) -> Option<Vec<Event>> {
     let file = File::open(folder.join(STDOUT)).ok()?;
     let written = file.metadata().ok()?.modified().ok()?;
     let booted = std::time::UNIX_EPOCH + Duration::from_secs(sysinfo::System::boot_time());
-    (written > booted).then(|| Follower { file, partial: Vec::new() }.read().ok())?
+    let mut stream = Follower { file, partial: Vec::new() };
+    stream
+        .read()
+        .ok()
+        .filter(|events| written > booted && stream.partial.is_empty() && !events.iter().any(Event::is_torn))
 }
 
 fn spawn(mut command: Command, folder: &Path, stakes: Stakes, stop: &CancellationToken) -> Result<Child> {
@@ -163,6 +168,13 @@ impl Follower {
 }
 
 impl Transcript {
+    /// Whether a `-json` run's output has gaps. On a full disk, the engine goes on without it.
+    pub fn has_lost_output(&self) -> bool {
+        let has_end = self.events.iter().any(|event| event.is_summary() || event.error().is_some());
+        let ended_silently = self.status.code().is_some() && !has_end && self.stderr.is_empty();
+        ended_silently || self.events.iter().any(Event::is_torn)
+    }
+
     /// The engine's errors, each once.
     pub fn errors(&self) -> String {
         let mut errors: Vec<_> = self.events.iter().filter_map(Event::error).map(ToString::to_string).collect();

@@ -84,6 +84,7 @@ impl LocalExecutor {
 
         let mut journal = journal.borrow().clone();
         match &transcript {
+            Ok(transcript) if transcript.has_lost_output() => {}
             Ok(Transcript { events, status, .. }) => {
                 journal.drop_uncreated(events, matches!(status.code(), Some(0 | 1)))
             }
@@ -94,6 +95,11 @@ impl LocalExecutor {
         self.end(&job.unit, saved, journal).await?;
         match transcript? {
             transcript if transcript.status.success() => Ok(()),
+            transcript if transcript.has_lost_output() && !transcript.interrupted => {
+                let doubt =
+                    format!("the engine's output in {} was cut off (is that disk full?)", self.applies.display());
+                Err(self.driver.failure(job, &transcript)).context(doubt)
+            }
             transcript => Err(self.driver.failure(job, &transcript).into()),
         }
     }

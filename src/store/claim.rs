@@ -61,7 +61,7 @@ impl Ledger {
     pub fn check_unclaimed(&self) -> Result<()> {
         for (unit, stored) in self.units() {
             if let Some(journal) = stored.journal.as_ref().filter(|journal| journal.pod.is_some()) {
-                fail!(Locked, "{unit} is locked: {}", journal.explain(&unit));
+                fail!(Locked, "{unit} is locked: {}", journal.explain(&unit, None));
             }
         }
         Ok(())

@@ -32,7 +32,7 @@ impl Journal {
     }
 
     /// What the operator is told of a journal that is still open.
-    pub(super) fn explain(&self, unit: &str) -> String {
+    pub(super) fn explain(&self, unit: &str, state: Option<&State>) -> String {
         if let Some(pod) = &self.pod {
             return format!(
                 "the Pod {pod} may still be applying it. Run bootstrap, converge or destroy with `--executor \
@@ -42,9 +42,20 @@ impl Journal {
         if self.creating.is_empty() {
             return "an apply was cut off. The next bootstrap, converge or destroy takes it up.".to_owned();
         }
-        let line = |(address, entry): (&String, &JournalEntry)| match &entry.id {
-            Some(id) => format!("\n  {address} (id {id})"),
-            None => format!("\n  {address} (id unknown)"),
+        let line = |(address, entry): (&String, &JournalEntry)| {
+            // The engine imports nothing to an address that is taken.
+            let obstacle = match at(state, address).next() {
+                None => String::new(),
+                Some(_) if entry.creates_first => {
+                    ": the state still has its predecessor, which may be in use. If the new one exists, delete it"
+                        .to_owned()
+                }
+                Some(_) => format!(
+                    ": the state still has its predecessor. If the new one exists, first run `hullctl exec {unit} -- \
+                     state rm '{address}'`"
+                ),
+            };
+            format!("\n  {address} (id {}){obstacle}", entry.id.as_deref().unwrap_or("unknown"))
         };
         format!(
             "an apply was cut off, and these may exist in the cloud but in no state:{}\nLook for them there. Take in each that \
@@ -134,6 +145,19 @@ mod tests {
         assert_eq!(journal.creating.len(), 1);
         journal.drop_tracked(Some(&state("new")));
         assert!(journal.creating.is_empty());
+    }
+
+    #[test]
+    fn a_request_whose_answer_was_lost_may_have_created_something() {
+        let mut journal = journal(&["a.lost", "a.unsent"], None);
+        let events = [
+            hook("apply_errored", "a.lost"),
+            hook("apply_errored", "a.unsent"),
+            error("read tcp 10.0.0.1:1->10.0.0.2:443: read: connection reset by peer", "a.lost"),
+            error("dial tcp 10.0.0.2:443: i/o timeout", "a.unsent"),
+        ];
+        journal.drop_uncreated(&events, true);
+        assert_eq!(journal.creating.into_keys().collect::<Vec<_>>(), ["a.lost"]);
     }
 
     #[test]
