@@ -15,8 +15,8 @@ use crate::error::{Code, Coded, OrCode, fail};
 
 pub(super) const CLUSTER: &str = "cluster.json";
 pub(super) const STATE: &str = "state.tfstate";
-const RECORD: &str = "unit.json";
 pub(super) const JOURNAL: &str = "journal.json";
+pub(super) const RECORD: &str = "unit.json";
 const SET_ASIDE: &str = "set-aside-";
 
 /// Reads come from what [`load`](Self::load) found and this run has written since; writes go to the store at once.

@@ -21,6 +21,7 @@ impl Ledger {
         if self.record().is_none_or(|record| record.moved_to.as_deref() != Some(target.url())) {
             let record = self.cluster()?;
             self.check_unclaimed()?;
+            self.check_readable()?;
             check_target(target, prefix, Some(&record.uuid)).await?;
             let copied = async {
                 overwrite(target, &marker, source.url().as_bytes()).await?;

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
+use serde::de::IgnoredAny;
 
-use super::ledger::CLUSTER;
+use super::ledger::{CLUSTER, RECORD, STATE, decode};
 use super::{ClusterRecord, Life, Store, persistently};
+use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
 
 /// Present in a mirror, and holds the name of the store that it follows.
@@ -131,18 +133,26 @@ pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str) -> Resu
     let (wanted, present) = futures::try_join!(keys(from, prefix), keys(to, prefix))?;
     let record = format!("{prefix}/{CLUSTER}");
     let never_changes = |key: &str| key.starts_with(&format!("{prefix}/modules/"));
+    let (wanted, present) = (&wanted, &present);
     let copy_one = |key: String| async move {
+        // What is damaged or lost in the original may have its last good copy here.
         match from.get(&key).await? {
+            Some(object) if present.contains(&key) && is_damaged(&key, &object.bytes) => Ok(()),
             Some(object) => overwrite(to, &key, &object.bytes).await,
+            None if key.strip_suffix(STATE).is_some_and(|unit| wanted.contains(&format!("{unit}{RECORD}"))) => Ok(()),
             None => to.delete(&key).await,
         }
     };
     let differing = wanted
-        .union(&present)
+        .union(present)
         .filter(|key| **key != record && !(never_changes(key) && wanted.contains(*key) && present.contains(*key)));
     let differing: Vec<_> = differing.cloned().collect();
     futures::stream::iter(differing).map(Ok).try_for_each_concurrent(16, copy_one).await?;
     copy_one(record).await
+}
+
+fn is_damaged(key: &str, bytes: &[u8]) -> bool {
+    if key.ends_with(STATE) { State::parse(bytes).is_err() } else { decode::<IgnoredAny>(bytes).is_err() }
 }
 
 /// A cluster's keys, without the marker.
