@@ -85,7 +85,8 @@ impl Replacing {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let session = app.store_session().await?;
+        let text = app.text()?;
+        let session = app.session(&text.address()?).await?;
         let ledger = session.ledger.clone();
         if matches!(self.command, Command::List | Command::Pull { .. } | Command::History { .. }) {
             ledger.load().await?;
@@ -114,6 +115,9 @@ impl Args {
             }
             Command::Migrate { to, replacing } => {
                 let target = store_url(&to, "--to")?;
+                if let Ok(cluster) = text.cluster() {
+                    state::check_outside(&target.to_string(), &cluster, "Name another.").await?;
+                }
                 state::migrate(&replacing.on(session), target.open().await?).await?;
                 Text::of(format!(
                     "The cluster is now in {target}. Set `state.store` to that, and take it out of `state.mirrors`."

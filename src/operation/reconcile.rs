@@ -9,15 +9,16 @@ use tokio::sync::Semaphore;
 
 use super::fleet::Fleet;
 use super::recover::recover;
+use super::state::check_outside;
 use super::target::{Found, Target};
 use super::variables::Wanted;
 use super::{Options, Report, Session};
 use crate::config::Cluster;
 use crate::engine::Pins;
-use crate::error::{Code, Coded, OrCode, fail};
+use crate::error::{Code, Coded, OrCode};
 use crate::runner::{Phase, Registry, UnitPlan};
 use crate::schedule::{Halt, Next, Node, Outcome, Rules, Schedule, Work, match_approval};
-use crate::store::{ClusterRecord, Life, StoreUrl};
+use crate::store::{ClusterRecord, Life};
 
 const SURVEYED_AT_ONCE: usize = 16;
 
@@ -45,7 +46,7 @@ impl Reconciliation<'_> {
         let Self { session, cluster, options, phase } = *self;
         record.engine = registry.context().executor.engine();
         let wanted = Wanted::new(cluster, record, &session.ledger)?;
-        self.check_store_is_outside().await?;
+        check_outside(session.ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
         recover(session, registry, options).await?;
         let mut fleet = Fleet::of(session, registry, options, &wanted, phase).await?;
         let result = self.plan_and_apply(&mut fleet, &wanted, given).await;
@@ -163,27 +164,6 @@ impl Reconciliation<'_> {
             work: target.selected.then_some(work),
             held: target.skip.is_some() || target.proposal().is_none(),
         })
-    }
-
-    /// A cluster that is down could not be repaired from a store inside it.
-    async fn check_store_is_outside(&self) -> Result<()> {
-        let store = StoreUrl::parse(self.session.ledger.store().url(), &self.cluster.address.dir);
-        let (Ok(StoreUrl::Kubernetes { context, .. }), Some(own)) = (store, &self.cluster.kubernetes) else {
-            return Ok(());
-        };
-        let server = async |kubeconfig, context| {
-            crate::kubernetes::config(kubeconfig, context).await.ok().map(|config| config.cluster_url)
-        };
-        let of_store = server(None, context.as_deref()).await;
-        if of_store.is_some() && of_store == server(own.kubeconfig.as_deref(), own.context.as_deref()).await {
-            fail!(
-                Refused,
-                "the store {} is inside the very cluster that it describes, and would be lost with it. Move it with \
-                 `hullctl state migrate --to URL`.",
-                self.session.ledger.store().url()
-            );
-        }
-        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use crate::engine::{Job, ModuleSource, State, Variables};
 use crate::error::{Coded, fail};
 use crate::runner::{Executor, Question};
 use crate::schedule::split_name;
-use crate::store::{Journal, Ledger, Store, UnitRecord};
+use crate::store::{Journal, Ledger, Store, StoreUrl, UnitRecord};
 
 /// Fails, with the nearest name, unless the loaded store has this unit.
 pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
@@ -36,6 +36,23 @@ pub fn check_name(ledger: &Ledger, unit: &str) -> Result<()> {
     } else {
         check_known(ledger, unit)
     }
+}
+
+/// Refuses a store that is inside the cluster, which could not be repaired from there once it is down.
+pub async fn check_outside(store: &str, cluster: &Cluster, advice: &str) -> Result<()> {
+    let parsed = StoreUrl::parse(store, &cluster.address.dir);
+    let (Ok(StoreUrl::Kubernetes { context, .. }), Some(own)) = (parsed, &cluster.kubernetes) else { return Ok(()) };
+    let server = async |kubeconfig, context| {
+        crate::kubernetes::config(kubeconfig, context).await.ok().map(|config| config.cluster_url)
+    };
+    let of_store = server(None, context.as_deref()).await;
+    if of_store.is_some() && of_store == server(own.kubeconfig.as_deref(), own.context.as_deref()).await {
+        fail!(
+            Refused,
+            "the store {store} is inside the very cluster that it describes, and would be lost with it. {advice}"
+        );
+    }
+    Ok(())
 }
 
 /// Makes `state` the unit's, as its next serial, after asking unless `yes`. `force` lets it have another lineage.

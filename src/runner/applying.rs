@@ -190,15 +190,8 @@ impl Runner {
             (given, _) if self.stored().state.is_none() => given.clone().or_else(|| (!applies).then(State::blank)),
             _ => None,
         };
-        if (applies || rewritten.is_some())
-            && let Some(version) =
-                ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?
-        {
-            tracing::info!(
-                "{}: the state before this change is version {version} in {}.",
-                self.name(),
-                ledger.store().url()
-            );
+        if applies || rewritten.is_some() {
+            ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?;
         }
         let inputs = self.inputs(planned).await?;
         if applies {

@@ -10,16 +10,18 @@ use crate::error::fail;
 const VERSIONS_KEPT: usize = 20;
 
 impl Ledger {
-    /// Keeps the unit as it is now, and returns that version's number; `None` if it has no state to keep.
-    pub async fn keep_version(&self, unit: &str, reason: &str) -> Result<Option<u64>> {
+    /// Keeps the unit as it is now, if it has a state, and says where.
+    pub async fn keep_version(&self, unit: &str, reason: &str) -> Result<()> {
         let stored = self.unit(unit);
         let bytes = match &stored.state {
             Some(state) => Some(state.bytes().to_vec()),
             None if stored.unreadable.is_some() => self.objects.read(&name(unit, STATE)).await?,
             None => None,
         };
-        let Some(bytes) = bytes else { return Ok(None) };
-        self.add_version(unit, reason, &bytes).await.map(Some)
+        let Some(bytes) = bytes else { return Ok(()) };
+        let version = self.add_version(unit, reason, &bytes).await?;
+        tracing::info!("{unit}: the state before this change is version {version} in {}.", self.store().url());
+        Ok(())
     }
 
     async fn add_version(&self, unit: &str, reason: &str, state: &[u8]) -> Result<u64> {
