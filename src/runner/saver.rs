@@ -82,3 +82,52 @@ impl StateFile<'_> {
         State::parse(bytes).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Place {
+        saved: Mutex<Vec<u64>>,
+        is_down: Mutex<bool>,
+    }
+
+    #[async_trait]
+    impl StateSaver for Place {
+        async fn save(&self, _: &str, state: &State) -> Result<()> {
+            anyhow::ensure!(!*self.is_down.lock().unwrap(), "down");
+            self.saved.lock().unwrap().push(state.serial());
+            Ok(())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_whole_write_is_saved_within_a_second_whatever_the_other_savers_do() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let [steady, flaky] = [(); 2].map(|()| Arc::new(Place::default()));
+        let saved = |place: &Place| place.saved.lock().unwrap().clone();
+        let state = |serial| format!(r#"{{"version": 4, "serial": {serial}, "resources": []}}"#);
+        let engine = async {
+            *flaky.is_down.lock().unwrap() = true;
+            let writes =
+                [(state(1), &[1][..]), (String::new(), &[1]), (state(2)[..30].into(), &[1]), (state(2), &[1, 2])];
+            for (content, expected) in writes {
+                std::fs::write(file.path(), content).unwrap();
+                sleep(Duration::from_secs(1)).await;
+                assert_eq!(saved(&steady), expected);
+            }
+            *flaky.is_down.lock().unwrap() = false;
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(saved(&flaky), [2]);
+            std::fs::write(file.path(), state(3)).unwrap();
+        };
+        let state_file = StateFile { path: file.path(), unit: "unit", known: None, patience: Duration::ZERO };
+        state_file.saved_during(&[steady.clone(), flaky.clone()], engine).await.1.unwrap();
+        assert_eq!((saved(&steady), saved(&flaky)), (vec![1, 2, 3], vec![2, 3]));
+    }
+}

@@ -35,11 +35,20 @@ fn every_transcript_is_what_the_commands_print() {
         for step in transcript.split("\n$ ").skip(1) {
             let (script, shown) = step.split_once('\n').unwrap_or((step, ""));
             let mut shell = Command::new("sh");
-            shell.args(["-c", script]).current_dir(project.path("")).env_clear().envs(&project.env).env("PATH", &search_path);
+            shell
+                .args(["-c", script])
+                .current_dir(project.path(""))
+                .env_clear()
+                .envs(&project.env)
+                .env("PATH", &search_path);
             let output = shell.output().unwrap();
             let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
             let is_printed = shown.lines().all(|line| printed.contains(line));
-            assert!(is_printed && matches!(output.status.code(), Some(0 | 2)), "{}: {script}\n{printed}", path.display());
+            assert!(
+                is_printed && matches!(output.status.code(), Some(0 | 2)),
+                "{}: {script}\n{printed}",
+                path.display()
+            );
             ran += 1;
         }
     }

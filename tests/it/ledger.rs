@@ -1,0 +1,88 @@
+//! What the layer above the stores refuses to write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use hullctl::engine::State;
+use hullctl::error::Code;
+use hullctl::store::{Attempt, FolderStore, Holder, Ledger, Object, Store, Version};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::old_states::store_of_format_1;
+
+async fn loaded(folder: &std::path::Path) -> Arc<Ledger> {
+    let ledger = Ledger::new(Arc::new(FolderStore::new(folder)), Vec::new(), "demo", Duration::ZERO);
+    ledger.load().await.unwrap();
+    ledger
+}
+
+#[tokio::test]
+async fn a_save_refuses_an_older_serial_another_lineage_and_a_state_that_has_changed_since() {
+    let state = |lineage, serial| {
+        State::parse(json!({"version": 4, "lineage": lineage, "serial": serial, "resources": []}).to_string()).unwrap()
+    };
+    let folder = TempDir::new().unwrap();
+    let (first, second) = (loaded(folder.path()).await, loaded(folder.path()).await);
+    first.save_state("unit", &state("own", 2)).await.unwrap();
+    for (ledger, refused, code) in [
+        (&first, state("own", 1), Code::Refused),
+        (&first, state("other", 3), Code::Refused),
+        (&second, state("own", 3), Code::LockLost),
+    ] {
+        assert_eq!(Code::of(&ledger.save_state("unit", &refused).await.unwrap_err()), code);
+    }
+    assert_eq!(loaded(folder.path()).await.unit("unit").state, Some(state("own", 2)));
+}
+
+/// Drops the last byte of each state.
+struct Lossy(FolderStore);
+
+#[async_trait]
+impl Store for Lossy {
+    fn url(&self) -> &str {
+        self.0.url()
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Object>> {
+        self.0.get(key).await
+    }
+
+    async fn put(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Version> {
+        self.0.put(key, &bytes[..bytes.len() - usize::from(key.ends_with(".tfstate"))], expected).await
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.0.list(folder).await
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        self.0.delete(key).await
+    }
+
+    async fn try_lock(self: Arc<Self>, _: &str, _: &Holder) -> Result<Attempt> {
+        unreachable!("the caller of `migrate` does the locking")
+    }
+
+    async fn holder(&self, cluster: &str) -> Result<Option<Holder>> {
+        self.0.holder(cluster).await
+    }
+
+    async fn break_lock(&self, cluster: &str) -> Result<Option<Holder>> {
+        self.0.break_lock(cluster).await
+    }
+}
+
+#[tokio::test]
+async fn a_copy_that_reads_back_differently_does_not_become_the_store() {
+    let project = store_of_format_1();
+    let before = project.tree("store/demo/units");
+    let lossy = Lossy(FolderStore::new(project.path("new")));
+    let error = loaded(&project.path("store")).await.migrate(&lossy).await.unwrap_err();
+    assert!(error.to_string().contains("reads back differently"), "{error}");
+    assert_eq!(project.tree("store/demo/units"), before);
+    project.run("state list").exits(0);
+    project.run("destroy --yes --state new").exits(1).says("is a mirror of");
+}

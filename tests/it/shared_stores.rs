@@ -1,0 +1,147 @@
+//! Whole commands on S3 and on Kubernetes: outages and locks.
+
+use crate::crash::kill::kill_with_descendants;
+use crate::support::gates::id_in;
+use crate::support::project::{Project, first_engine, wait_until};
+use crate::support::proxy::Proxy;
+use crate::support::stores::{create_bucket, create_namespace, proxied_kubeconfig};
+use crate::support::testbed::Moto;
+
+macro_rules! on_both_stores {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            #[ignore = "needs moto"]
+            fn s3() {
+                super::$name(super::Shared::s3());
+            }
+
+            #[test]
+            #[ignore = "needs an API server"]
+            fn kubernetes() {
+                super::$name(super::Shared::kubernetes());
+            }
+        }
+    )+};
+}
+
+on_both_stores!(
+    a_cluster_lives_through_an_outage_of_its_store,
+    an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file,
+    a_holder_that_loses_its_lock_sets_its_state_aside_and_a_dead_one_expires,
+);
+
+const MASTER: &str = "demo-master-0";
+/// Short enough to wait for, and long enough to be renewed on a loaded machine.
+const SHORT_LEASE: &str = "15s";
+
+/// A project whose store is behind a proxy.
+struct Shared {
+    project: Project,
+    proxy: Proxy,
+    _moto: Option<Moto>,
+}
+
+impl Shared {
+    fn s3() -> Self {
+        let moto = Moto::start();
+        let (proxy, store) = (Proxy::to(moto.endpoint()), format!("s3://{}/clusters", create_bucket(&moto)));
+        let mut project = on_store(&store).with_env(&moto.env);
+        project.env.insert("AWS_ENDPOINT_URL".to_owned(), format!("http://{}", proxy.addr()));
+        Self { project, proxy, _moto: Some(moto) }
+    }
+
+    fn kubernetes() -> Self {
+        let mut project = on_store(&format!("kubernetes://{}", create_namespace()));
+        let (proxy, kubeconfig) = proxied_kubeconfig(&project.path(""));
+        project.env.insert("KUBECONFIG".to_owned(), kubeconfig.display().to_string());
+        Self { project, proxy, _moto: None }
+    }
+
+    fn with_short_lease(mut self) -> Self {
+        self.project.env.insert("HULLCTL_LOCK_TTL".to_owned(), SHORT_LEASE.to_owned());
+        self
+    }
+}
+
+fn on_store(url: &str) -> Project {
+    Project::gated(first_engine(), 1, 0, &format!("state: {{store: \"{url}\", mirrors: [backup]}}\n"))
+}
+
+fn a_cluster_lives_through_an_outage_of_its_store(shared: Shared) {
+    let Shared { project, proxy, .. } = &shared;
+    let running = project.held_at(MASTER, "bootstrap --yes");
+    proxy.cut();
+    project.release(MASTER);
+    let mirrored = "backup/demo/units/demo-master-0/state.tfstate";
+    wait_until("the mirror has what the store can't take", || project.read(mirrored).contains("machine_id"));
+    proxy.restore();
+    running.wait().exits(0);
+
+    // From here on, another computer.
+    project.remove("home");
+    project.edit("0 # workers", "1");
+    project.run("converge --yes").exits(0);
+    project.assert_in_sync();
+    assert_eq!(project.creations(MASTER), 1);
+    assert_eq!(project.pulled("demo-worker-0 --state backup"), project.pulled("demo-worker-0"));
+    project.run("destroy --yes").exits(0).says("Destroyed: 3 units");
+    assert!(!project.path(".hullctl").exists());
+}
+
+fn an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file(shared: Shared) {
+    let Shared { project, proxy, .. } = &shared.with_short_lease();
+    let running = project.held_at(MASTER, "bootstrap --yes");
+    proxy.cut();
+    project.release(MASTER);
+    running.wait().exits(1).says("demo-master-0/terraform.tfstate").says("uploads it first");
+
+    proxy.restore();
+    project.remove("backup");
+    project.run("bootstrap --yes --lock-timeout 4m").exits(0).says("saving the state that an earlier run left");
+    project.assert_in_sync();
+}
+
+fn a_holder_that_loses_its_lock_sets_its_state_aside_and_a_dead_one_expires(shared: Shared) {
+    let Shared { project, .. } = &shared.with_short_lease();
+    let running = project.held_at(MASTER, "bootstrap --yes");
+    let holder = format!("on {} (`bootstrap`, pid {}) since 2", gethostname::gethostname().display(), running.pid());
+    assert_eq!(project.run("destroy --yes -o json").exits(1).says(&holder).json()["error"]["code"], "locked");
+    project.run("unlock").exits(0).says(&holder);
+    running.wait().exits(1).says("lost its lock").says("set-aside-");
+
+    let aside = project.versions(MASTER).pop().unwrap();
+    let aside = aside.as_str().unwrap();
+    project.run("bootstrap --yes --assume-absent").exits(1).says(&format!("state restore {MASTER} {aside}"));
+    assert!(id_in(&project.pulled(&format!("{MASTER} --version {aside}")), "machine").is_some());
+    project.run(&format!("state restore {MASTER} {aside} --yes")).exits(0);
+
+    let running = project.held_at(MASTER, "bootstrap --yes");
+    kill_with_descendants(running.pid());
+    running.wait();
+    project.release(MASTER);
+    project.run("bootstrap --yes --assume-absent --lock-timeout 4m").exits(0).says("Took over the expired lock");
+}
+
+#[test]
+#[ignore = "needs an API server"]
+fn a_store_inside_its_own_cluster_is_refused() {
+    let Shared { project, .. } = &Shared::kubernetes();
+    project.edit("state:", "kubernetes: {kubeconfig: kubeconfig}\nstate:");
+    project.run("bootstrap --yes").exits(1).says("inside the very cluster");
+    assert_eq!(project.creations(MASTER), 0);
+    project.run("state migrate --state folder --to kubernetes://default").exits(1).says("inside the very cluster");
+}
+
+#[test]
+#[ignore = "needs moto and an API server"]
+fn a_cluster_migrates_through_every_kind_of_store() {
+    let (moto, Shared { project, proxy: _proxy, .. }) = (Moto::start(), Shared::kubernetes());
+    let project = project.with_env(&moto.env).bootstrapped();
+    let (bucket, state) = (format!("s3://{}", create_bucket(&moto)), project.pulled(MASTER));
+    project.run(&format!("state migrate --to {bucket}")).exits(0);
+    project.run("check").exits(1).says("has moved").says(&bucket);
+    project.run(&format!("--state {bucket} state migrate --to folder")).exits(0);
+    assert_eq!(project.pulled("demo-master-0 --state folder"), state);
+    project.run("check --state folder").exits(0);
+}
