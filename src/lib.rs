@@ -5,6 +5,7 @@ pub mod config;
 pub mod engine;
 pub mod error;
 pub mod files;
+mod gzip;
 pub mod kubernetes;
 pub mod operation;
 pub mod pod;

@@ -1,14 +1,10 @@
 //! Letters between a command and one Pod: compressed JSON, in as many Secrets as it takes.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use backon::{ExponentialBuilder, Retryable};
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, ObjectMeta};
@@ -18,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Code;
+use crate::gzip;
 use crate::pod::failure::OrExplain;
 
 pub type Labels = BTreeMap<String, String>;
@@ -74,7 +71,7 @@ impl Mailbox {
             );
         }
         // serde's own message could quote a secret.
-        serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&packed[..]))).map(Some).map_err(|_| {
+        serde_json::from_slice(&gzip::decompress(&packed).map_err(|_| damaged())?).map(Some).map_err(|_| {
             damaged().context("can't read a letter between hullctl and its Pod; are the two the same build?")
         })
     }
@@ -144,7 +141,5 @@ pub async fn patiently<T, F: Future<Output = Result<T>>>(request: impl FnMut() -
 }
 
 fn pack(content: &impl Serialize) -> Result<Vec<u8>> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(&serde_json::to_vec(content)?)?;
-    packer.finish().context("can't compress a letter")
+    gzip::compress(&serde_json::to_vec(content)?).context("can't compress a letter")
 }

@@ -4,10 +4,7 @@
 //! Secrets that belong to one write and never change. They are made first, so replacing the head switches the whole value.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
 
-use anyhow::{Context, Result};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
@@ -96,19 +93,6 @@ pub fn chunks_of(head: &Secret) -> Option<usize> {
 
 pub fn piece_of(secret: Secret) -> Vec<u8> {
     secret.data.and_then(|mut data| data.remove(DATA)).unwrap_or_default().0
-}
-
-pub fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes)?;
-    Ok(encoder.finish()?)
-}
-
-/// gzip's checksum also proves that the pieces belong together.
-pub fn decompress(packed: &[u8]) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    GzDecoder::new(packed).read_to_end(&mut bytes).context("its content is damaged")?;
-    Ok(bytes)
 }
 
 pub fn labels(cluster: &str) -> BTreeMap<String, String> {

@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 
 use super::layout::{self, PIECE_SIZE};
 use super::namespace::{Namespace, ask};
+use crate::gzip;
 use crate::store::backend::{Conflict, Object, Version};
 
 const PAGE_SIZE: u32 = 1000;
@@ -45,7 +46,7 @@ impl Secrets {
 
     pub async fn put(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Version> {
         let bytes = bytes.to_vec();
-        let packed = spawn_blocking(move || layout::compress(&bytes)).await??;
+        let packed = spawn_blocking(move || gzip::compress(&bytes)).await??;
         let mut may_have_chunks = packed.len() > PIECE_SIZE;
         let outcome = self.swap(key, &packed, expected, &mut may_have_chunks).await;
         if may_have_chunks && outcome.as_ref().map_or_else(|error| error.is::<Conflict>(), |_| true) {
@@ -123,7 +124,7 @@ impl Secrets {
                 return Ok(None);
             };
             if let Some(packed) = self.pieces(key, &version, found).await? {
-                let bytes = spawn_blocking(move || layout::decompress(&packed)).await??;
+                let bytes = spawn_blocking(move || gzip::decompress(&packed)).await??;
                 return Ok(Some(Object { bytes, version }));
             }
             // A newer write sweeps the chunks of the one being read.
