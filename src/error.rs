@@ -14,6 +14,8 @@ pub enum Code {
     RateLimited,
     DependencyInTheWay,
     ResourcesDepleted,
+    /// Kubernetes has no node for an engine's Pod.
+    Unschedulable,
     ConfigurationProblem,
     CloudUnavailable,
     Network,
@@ -89,7 +91,10 @@ impl Code {
     }
 
     pub fn is_transient(self) -> bool {
-        matches!(self, Self::RateLimited | Self::ResourcesDepleted | Self::CloudUnavailable | Self::Network)
+        matches!(
+            self,
+            Self::RateLimited | Self::ResourcesDepleted | Self::Unschedulable | Self::CloudUnavailable | Self::Network
+        )
     }
 
     /// The next step, where the error's own message can't know it.

@@ -53,7 +53,7 @@ impl Ending {
                 None => (Code::Engine, format!("exited with {code} and reported no error")),
             },
             Self::CannotStart(why) => (Code::ConfigurationProblem, format!("can't start: {why}")),
-            Self::Unschedulable(why) => (Code::ResourcesDepleted, format!("can't be scheduled: {why}")),
+            Self::Unschedulable(why) => (Code::Unschedulable, format!("can't be scheduled: {why}")),
             Self::SlowToStart(why) => (Code::Timeout, format!("did not start in time: {why}")),
             Self::OutOfMemory => (Code::ConfigurationProblem, "was killed for lack of memory; give it more".into()),
             Self::Overdue(limit) => (Code::Timeout, format!("did not finish in {}", humantime::format_duration(limit))),

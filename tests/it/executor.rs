@@ -9,7 +9,7 @@ use hullctl::store::{Journal, JournalEntry, KubernetesStore, Ledger};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::image::hullctl_image;
+use crate::support::image::{hullctl_image, image_with_engine};
 use crate::support::kubernetes::load_image;
 use crate::support::management::Management;
 use crate::support::project::{Project, Running, first_engine, wait_until};
@@ -110,6 +110,28 @@ fn real_pods_take_a_cluster_through_all_four_commands_with_the_reports_of_a_loca
     assert_eq!(there.machines_changed_since(&machines), ["demo-worker-0"]);
     on_both("check", 0);
     on_both("destroy --yes", 0);
+    management.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Pods"]
+fn real_pods_run_opentofu_with_a_plugin_on_the_provider_host() {
+    let file = "apiVersion: hullctl/v1\nkind: Cluster\nprefix: demo\nprovider: own\ntemplates: .\n\
+                masterNodeGroup: {replicas: 1}\n";
+    let management = Management::new();
+    let project = management.adopt(Project::new("tofu", file), &image_with_engine("tofu", &["hashicorp/null"]));
+    project.write("own/base-infrastructure/main.tf", r#"output "network" { value = "one" }"#);
+    let only_when_hosted = r#"resource "null_resource" "machine" {
+        provisioner "local-exec" { command = "test -n \"$TF_REATTACH_PROVIDERS\"" }
+    }"#;
+    project.write("own/node/main.tf", only_when_hosted);
+
+    for command in ["bootstrap --yes", "check"] {
+        project.run(&format!("{command} {IN_PODS}")).exits(0).never_says("without the provider host");
+    }
+    project.run(&format!("state pull {MASTER}")).exits(0).says("registry.opentofu.org/hashicorp/null");
+    // The plugin that the Pod has pinned serves here too.
+    project.run("destroy --yes").exits(0).says("deleting null_resource.machine");
     management.assert_nothing_is_left();
 }
 
@@ -270,7 +292,7 @@ fn real_pods_that_cannot_run_are_reported_as_that() {
     for (from, to, code, cause) in [
         (&*image, "testbed.invalid/missing:1", "configuration_problem", "can't start: ErrImageNeverPull"),
         (&*image, &*older_image(), "configuration_problem", "must have hullctl 0."),
-        (requests, "{requests: {cpu: \"999\"}}\n  scheduleTimeoutSeconds: 1", "resources_depleted", "Insufficient cpu"),
+        (requests, "{requests: {cpu: \"999\"}}\n  scheduleTimeoutSeconds: 1", "unschedulable", "Insufficient cpu"),
         (section, "executor:\n  secrets: [lost]\n", "configuration_problem", "secret \"lost\" not found"),
         (section, "executor:\n  serviceAccount: default\n", "unauthorized", "cannot list resource"),
         ("  namespace: store-", "  namespace: other-", "unauthorized", "can't create the Pod"),

@@ -262,7 +262,7 @@ async fn real_pods_that_cannot_start_or_run_out_of_memory_say_so() {
         result = huge.apply() => panic!("it waits for an autoscaler: {result:?}"),
         () = eventually("the scheduler refuses", refused) => {}
     }
-    assert_fails(huge.start_deadline(Duration::ZERO).apply().await, Code::ResourcesDepleted, "Insufficient cpu");
+    assert_fails(huge.start_deadline(Duration::ZERO).apply().await, Code::Unschedulable, "Insufficient cpu");
     eventually("no Pod is left", async || shoot.pods().await.is_empty()).await;
 }
 

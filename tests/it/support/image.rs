@@ -12,13 +12,17 @@ const MIRROR: &str = "/usr/share/terraform/plugins";
 /// The name of an image that has what the Dockerfile's has: `hullctl` and `terraform` on PATH, the link `/terraformer`,
 /// and a mirror with `plugins`, such as `hashicorp/null`. Each set of plugins costs seconds, once a process.
 pub fn hullctl_image(plugins: &[&str]) -> String {
+    image_with_engine("terraform", plugins)
+}
+
+pub fn image_with_engine(engine: &str, plugins: &[&str]) -> String {
     static LOADED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
     let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
     let name = format!("testbed.invalid/hullctl:{}-{}", std::process::id(), loaded.len());
-    loaded.entry(plugins.join(" ")).or_insert_with(|| build(name, plugins)).clone()
+    loaded.entry(format!("{engine} {plugins:?}")).or_insert_with(|| build(name, engine, plugins)).clone()
 }
 
-fn build(name: String, plugins: &[&str]) -> String {
+fn build(name: String, engine: &str, plugins: &[&str]) -> String {
     let settings = tempfile::tempdir().unwrap();
     std::fs::create_dir(settings.path().join("mirror")).unwrap();
     let only_the_mirror = format!("provider_installation {{\n  filesystem_mirror {{ path = \"{MIRROR}\" }}\n}}\n");
@@ -26,7 +30,7 @@ fn build(name: String, plugins: &[&str]) -> String {
     let (settings, tools) = (settings.path().display(), required("HULLCTL_TOOLS"));
     let mut files = vec![
         env!("CARGO_BIN_EXE_hullctl").to_owned(),
-        "terraform".to_owned(),
+        engine.to_owned(),
         "/bin/hullctl@/terraformer".to_owned(),
         format!("{settings}/mirror={MIRROR}"),
         // The S3 client wants some roots, also for plain HTTP.
@@ -34,7 +38,8 @@ fn build(name: String, plugins: &[&str]) -> String {
         // The home of a user whom the image doesn't know is `/`.
         format!("{settings}/rc=/.terraformrc"),
     ];
-    let addresses = plugins.iter().map(|plugin| format!("registry.terraform.io/{plugin}"));
+    let host = if engine == "tofu" { "registry.opentofu.org" } else { "registry.terraform.io" };
+    let addresses = plugins.iter().map(|plugin| format!("{host}/{plugin}"));
     files.extend(addresses.map(|address| format!("{tools}/mirror/{address}={MIRROR}/{address}")));
     let files: Vec<_> = files.iter().map(String::as_str).collect();
     load_image(Path::new(&required("TESTBED_KUBERNETES")), &name, &files);
