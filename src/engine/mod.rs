@@ -29,6 +29,6 @@ pub use module::Module;
 pub use pins::{Pin, Pins};
 pub use plan::{Action, Attribute, Change, Changes, Detail};
 pub use redact::{HIDDEN, Redactor};
-pub use source::{ModuleSource, SourceFile, backend_line, is_configuration};
+pub use source::{ModuleSource, SourceFile, backend_line, is_configuration, sensitive_variables};
 pub use standalone::{Standalone, Verb};
 pub use state::{Instance, Output, State};

@@ -133,6 +133,15 @@ pub fn backend_line(text: &str) -> Option<usize> {
     hcl_declarations(text).ok()?.into_iter().find(|(_, found)| matches!(found, Declaration::Backend))?.0
 }
 
+/// The variables that a `.tf` file declares as sensitive.
+pub fn sensitive_variables(text: &str) -> Vec<String> {
+    let name = |(_, found)| match found {
+        Declaration::Variable { name, sensitive: true } => Some(name),
+        _ => None,
+    };
+    hcl_declarations(text).into_iter().flatten().filter_map(name).collect()
+}
+
 fn declarations(path: &str, content: &[u8]) -> Result<Vec<(Option<usize>, Declaration)>> {
     if !is_configuration(path) {
         return Ok(Vec::new());

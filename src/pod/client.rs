@@ -182,6 +182,8 @@ impl Terraformer {
             }
             self.delete_pods().await?;
         }
+        // The worker would refuse it too, but its error has no code.
+        self.objects.stored().await?.complete_state()?;
         self.finish(&self.start("apply").await?).await
     }
 

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::failure::OrExplain;
 use super::raw_state::{Encoding, RawState};
-use super::stored::{Stored, no_overflow};
+use super::stored::{INCOMPLETE, SIZE_LIMIT, Stored, fit, parse_state};
 use crate::engine::State;
 use crate::error::fail;
 
@@ -48,11 +48,6 @@ impl Names {
         let named = |suffix| format!("{name}.{purpose}.{suffix}");
         Self { configuration: named("tf-config"), variables: named("tf-vars"), state: named("tf-state") }
     }
-
-    /// The Secret for a state that has outgrown its ConfigMap.
-    pub fn overflow(&self) -> String {
-        format!("{}.overflow", self.state)
-    }
 }
 
 #[derive(Clone)]
@@ -81,7 +76,12 @@ impl Objects {
         let tfvars = json!({TFVARS_KEY: ByteString(configuration.tfvars.clone())});
         put(&self.secrets, &self.names.variables, object(tfvars)).await?;
         match state {
-            Some(state) => put(&self.config_maps, &self.names.state, object(json!({STATE_KEY: state}))).await,
+            Some(state) => {
+                let Some((_, text)) = fit(state, SIZE_LIMIT)? else {
+                    fail!(InvalidInput, "even compressed, the state is over the 1 MiB limit of a ConfigMap");
+                };
+                put(&self.config_maps, &self.names.state, object(json!({STATE_KEY: text}))).await
+            }
             None => create(&self.config_maps, &self.names.state, object(json!({STATE_KEY: ""}))).await.map(drop),
         }
     }
@@ -107,15 +107,14 @@ impl Objects {
         Ok(self.missing().await?.is_empty())
     }
 
-    /// The state as it is stored, even if it is damaged; empty if there is none.
+    /// The state as it is stored, even if it is packed or damaged; empty if there is none.
     pub async fn state_text(&self) -> Result<String> {
         Ok(self.stored().await?.text)
     }
 
     pub(super) async fn stored(&self) -> Result<Stored> {
         let config_map = get(&self.config_maps, &self.names.state).await?;
-        let overflow = get(&self.secrets, &self.names.overflow()).await?;
-        Stored::new(config_map, overflow).with_context(|| format!("ConfigMap {}", self.names.state))
+        Stored::new(config_map).with_context(|| format!("ConfigMap {}", self.names.state))
     }
 
     /// Fails if the ConfigMap is no longer as it was in `stored`.
@@ -139,10 +138,8 @@ impl Objects {
         put(&self.secrets, name, fields).await
     }
 
-    pub(super) async fn clear_overflow(&self) -> Result<()> {
-        let (name, patch) = (self.names.overflow(), Patch::Merge(no_overflow()));
-        let patched = self.secrets.patch(&name, &PatchParams::default(), &patch).await;
-        patched.map(drop).or_explain(&doing::<Secret>("empty", &name))
+    pub(super) async fn mark_incomplete(&self, why: &str) -> Result<()> {
+        put(&self.config_maps, &self.names.state, json!({"metadata": {"annotations": {INCOMPLETE: why}}})).await
     }
 
     /// A missing object or key is an error.
@@ -166,9 +163,9 @@ impl Objects {
         parse_state(self.state_text().await?.as_bytes()).with_context(|| format!("ConfigMap {}", self.names.state))
     }
 
-    /// Whether the state tracks no resource. A damaged state is an error, and never empty.
+    /// Whether the state tracks no resource. One that is damaged or known to be incomplete is an error, and never empty.
     pub async fn is_state_empty(&self) -> Result<bool> {
-        Ok(self.state().await?.is_none_or(|state| state.is_empty()))
+        Ok(self.stored().await?.complete_state()?.is_none_or(|state| state.is_empty()))
     }
 
     /// The named outputs, sensitive ones too. An error lists all that are missing.
@@ -214,10 +211,6 @@ impl Objects {
         let variables = get(&self.secrets, &self.names.variables).await?.map(|secret| (secret.uid(), secret.data));
         Ok(hex::encode(Sha256::digest(serde_json::to_vec(&(files, variables))?)))
     }
-}
-
-pub(super) fn parse_state(bytes: &[u8]) -> Result<Option<State>> {
-    (!bytes.is_empty()).then(|| State::parse(bytes).context("can't read the state")).transpose()
 }
 
 pub(super) trait Object: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {}

@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use super::objects::parse_state;
+use super::stored::parse_state;
 use crate::engine::State;
 use crate::error::fail;
 

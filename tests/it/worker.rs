@@ -2,6 +2,7 @@
 
 mod faults;
 mod real_pods;
+mod rival;
 mod shoot;
 
 use std::process::Command;

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 pub use self::outcome::{Outcome, TerminationLog};
 use self::saver::{ConfigMapSaver, worth_repeating};
-use super::objects::{MAIN_KEY, TFVARS_KEY, VARIABLES_KEY, parse_state};
+use super::objects::{MAIN_KEY, TFVARS_KEY, VARIABLES_KEY};
 use super::{Configuration, Objects};
 use crate::engine::{Engine, Event, Redactor, STATE_FILE, Standalone, State, Verb, backend_line};
 use crate::error::{Coded, fail};
@@ -58,8 +58,7 @@ impl Worker {
     async fn try_run(&self, command: Command, stop: &CancellationToken) -> Result<Outcome> {
         let objects = &self.objects;
         let stored = unless_stopped(stop, objects.stored()).await?;
-        let state =
-            parse_state(stored.text.as_bytes()).with_context(|| format!("ConfigMap {}", objects.names.state))?;
+        let state = stored.complete_state()?;
         if command == Command::Destroy && state.is_none() {
             info!("There is no state, and so nothing to destroy.");
             return Ok(release(objects).await.map(|()| Outcome::default()).into());
@@ -71,7 +70,7 @@ impl Worker {
         let run = Run {
             objects,
             engine: self.lay_out(&configuration, &state, private.path()).await?,
-            redactor: secrets::redactor(&configuration.tfvars, std::env::vars_os(), &state),
+            redactor: secrets::redactor(&configuration, std::env::vars_os(), &state),
             stop: stop.child_token(),
         };
         unless_stopped(stop, objects.add_finalizers(&stored)).await?;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use k8s_openapi::ByteString;
+use serde_json::json;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, warn};
@@ -14,12 +15,16 @@ use tracing::{debug, error, warn};
 use crate::engine::State;
 use crate::error::{Code, Coded};
 use crate::files::digest;
+use crate::gzip;
 use crate::pod::Objects;
-use crate::pod::stored::{Stored, compress};
+use crate::pod::stored::{Form, SIZE_LIMIT, Stored, fit, unpack};
 use crate::runner::StateSaver;
 
 /// A connection that has gone silent must not hold up the attempts that would succeed.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
+const COMPRESSED_KEY: &str = "terraform.tfstate.gz";
+/// The list goes into an annotation, and those may take 256 KiB in all.
+const MOST_ADDRESSES: usize = 200;
 
 pub struct ConfigMapSaver {
     objects: Objects,
@@ -34,14 +39,14 @@ pub struct ConfigMapSaver {
 struct Progress {
     /// Digests of what may be overwritten: the text that was stored last, and every one sent since, answered or not.
     own: HashSet<String>,
-    /// Why the newest state is not in the ConfigMap, and where it is.
+    /// Why the newest state is not in the ConfigMap as plain text, and where it is.
     trouble: Option<String>,
     is_compact: bool,
 }
 
 impl ConfigMapSaver {
     pub fn new(objects: Objects, stored: &Stored, first: State, stop: CancellationToken) -> Self {
-        let trouble = stored.overflows.then(|| kept(&too_large(&objects), &objects.names.overflow()));
+        let trouble = unpack(stored.text.as_bytes()).map(|_| packed(&objects));
         let progress = Progress { own: [digest(&stored.text)].into(), trouble, is_compact: false };
         let rescue = format!("{}.rescue-{}", objects.names.state, &uuid::Uuid::new_v4().to_string()[..8]);
         Self { objects, first, stop, rescue, progress: Mutex::new(progress) }
@@ -52,12 +57,12 @@ impl ConfigMapSaver {
         &self.first
     }
 
-    /// Fails unless the ConfigMap has the last state that was saved.
+    /// Fails unless the ConfigMap has the last state that was saved, as plain text.
     pub async fn verdict(&self) -> Result<()> {
         self.progress.lock().await.trouble.clone().map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))
     }
 
-    /// Returns the trouble, if the state did not go to the ConfigMap.
+    /// Returns the trouble, if the state did not go to the ConfigMap as plain text.
     async fn place(&self, state: &State, progress: &mut Progress) -> Result<Option<String>> {
         let name = &self.objects.names.state;
         let is_ours = |stored: &Stored| stored.text.is_empty() || progress.own.contains(&digest(&stored.text));
@@ -69,12 +74,15 @@ impl ConfigMapSaver {
                 return self.set_aside(state, &why).await.map(Some);
             }
         };
-        let text = if state.bytes().len() > stored.room() { state.compact() } else { state.clone().into() };
+        let Some((form, text)) = fit(state, stored.room())? else {
+            return self.set_aside(state, &too_large(&self.objects)).await.map(Some);
+        };
         progress.own.insert(digest(&text));
-        if text.len() > stored.room() {
-            return self.overflow(state, &text, &stored).await.map(Some);
+        // A run that only deletes or updates goes on, since that is the way back under the limit.
+        if form == Form::Packed && !self.made(state).is_empty() {
+            self.stop.cancel();
         }
-        if text.len() < state.bytes().len() && !std::mem::replace(&mut progress.is_compact, true) {
+        if form == Form::Compact && !std::mem::replace(&mut progress.is_compact, true) {
             warn!("The state has passed the 1 MiB limit of ConfigMap {name}, and fits only without its indentation.");
         }
         match self.objects.replace_state(&stored, &text).await {
@@ -85,42 +93,33 @@ impl ConfigMapSaver {
             }
             Err(error) => return Err(error),
         }
-        if stored.overflows {
-            // It is obsolete already, so a failure costs only space.
-            let _ = self.objects.clear_overflow().await;
-        }
-        Ok(None)
-    }
-
-    /// A run that only deletes or updates goes on, since that is the way back under the limit.
-    async fn overflow(&self, state: &State, text: &str, stored: &Stored) -> Result<String> {
-        if stored.config_map.is_none() {
-            return self.set_aside(state, &too_large(&self.objects)).await;
-        }
-        if state.instances().iter().any(|instance| !self.first.tracks(instance)) {
-            self.stop.cancel();
-        }
-        let secret = self.objects.names.overflow();
-        self.keep(state, text.as_bytes(), &secret, stored.overflow_metadata(), &too_large(&self.objects)).await
+        Ok((form == Form::Packed).then(|| packed(&self.objects)))
     }
 
     async fn set_aside(&self, state: &State, why: &str) -> Result<String> {
         self.stop.cancel();
-        self.keep(state, state.bytes(), &self.rescue, json!({}), why).await
-    }
-
-    async fn keep(&self, state: &State, bytes: &[u8], secret: &str, metadata: Value, why: &str) -> Result<String> {
-        let Some(data) = compress(bytes)? else {
-            self.stop.cancel();
-            let new = state.instances().iter().filter(|instance| !self.first.tracks(instance));
-            let addresses: String = new.map(|instance| format!("\n  {}", instance.address)).collect();
-            return Ok(format!(
+        let (made, bytes) = (self.made(state), gzip::compress(state.bytes())?);
+        let trouble = if bytes.len() <= SIZE_LIMIT {
+            let fields = json!({"data": {COMPRESSED_KEY: ByteString(bytes)}});
+            self.objects.put_secret(&self.rescue, fields).await.context(why.to_owned())?;
+            format!("{why}. This run's state is kept in Secret {}; docs/terraformer.md says how to go on.", self.rescue)
+        } else {
+            let addresses: String = made.iter().take(MOST_ADDRESSES).map(|address| format!("\n  {address}")).collect();
+            format!(
                 "{why}. Even compressed it fits no Secret, so it is NOT saved. Look in the cloud for what this run \
                  has made:{addresses}"
-            ));
+            )
         };
-        self.objects.put_secret(secret, json!({"metadata": metadata, "data": data})).await.context(why.to_owned())?;
-        Ok(kept(why, secret))
+        if !made.is_empty() {
+            self.objects.mark_incomplete(&trouble).await.with_context(|| trouble.clone())?;
+        }
+        Ok(trouble)
+    }
+
+    /// The addresses of the objects that this run has created.
+    fn made<'a>(&self, state: &'a State) -> Vec<&'a str> {
+        let new = state.instances().iter().filter(|instance| !self.first.tracks(instance));
+        new.map(|instance| instance.address.as_str()).collect()
     }
 }
 
@@ -143,7 +142,7 @@ impl StateSaver for ConfigMapSaver {
 /// Even a refusal may pass: tokens are rotated, and Roles are put back.
 pub fn worth_repeating(error: anyhow::Error) -> anyhow::Error {
     match Code::of(&error) {
-        Code::ConfigurationProblem | Code::UnreadableState => error,
+        Code::ConfigurationProblem | Code::UnreadableState | Code::NeedsRecovery => error,
         _ => Coded::new(Code::Store, format!("{error:#}")).into(),
     }
 }
@@ -152,6 +151,10 @@ fn too_large(objects: &Objects) -> String {
     format!("the state is too large for ConfigMap {}, whose limit is 1 MiB", objects.names.state)
 }
 
-fn kept(why: &str, secret: &str) -> String {
-    format!("{why}. This run's state is kept in Secret {secret}; docs/terraformer.md says how to go on.")
+fn packed(objects: &Objects) -> String {
+    format!(
+        "{}. All of it is saved there, but compressed, which only hullctl can read. Remove resources from the module \
+         and apply, or destroy.",
+        too_large(objects)
+    )
 }

@@ -1,10 +1,13 @@
 //! The faults of Gardener's worker, which this one must not share.
 
 use std::io::Read;
+use std::process::Command;
 
 use futures::{StreamExt, TryStreamExt};
 use hullctl::engine::State;
+use hullctl::error::Code;
 use hullctl::pod::objects::{FINALIZER, STATE_KEY};
+use hullctl::pod::{Encoding, RawState};
 use kube::ResourceExt;
 use kube::api::{WatchEvent, WatchParams};
 use serde_json::json;
@@ -20,6 +23,21 @@ async fn kept_state(shoot: &Shoot, log: &str) -> State {
     let mut text = String::new();
     flate2::read::GzDecoder::new(&data["terraform.tfstate.gz"].0[..]).read_to_string(&mut text).unwrap();
     State::parse(text).unwrap()
+}
+
+/// Nothing goes on until a person has removed the mark, which this then does.
+async fn is_refused_as_incomplete(shoot: &Shoot, why: &str) {
+    shoot.set_state("").await;
+    for command in ["apply", "destroy"] {
+        shoot
+            .fails(shoot.spawn(command), 1, "kubectl annotate configmap demo.infra.tf-state hullctl/incomplete-")
+            .says(why);
+    }
+    for result in [shoot.terraformer().apply().await, shoot.terraformer().destroy().await] {
+        assert_eq!(Code::of(&result.unwrap_err()), Code::NeedsRecovery);
+    }
+    assert_eq!(shoot.finalizers().await, [[FINALIZER]; 3]);
+    shoot.patch(STATE, json!({"metadata": {"annotations": {"hullctl/incomplete": null}}})).await;
 }
 
 #[tokio::test]
@@ -101,6 +119,7 @@ async fn a_newer_or_foreign_state_is_not_overwritten() {
         let run = shoot.fails(worker, 1, "something else has written to ConfigMap demo.infra.tf-state");
         assert_eq!(shoot.state_text().await, theirs);
         assert!(tracks(&kept_state(&shoot, &run.stderr).await, "a"));
+        is_refused_as_incomplete(&shoot, "kept in Secret").await;
     }
     shoot.project.remove("hold-b");
 }
@@ -114,12 +133,31 @@ async fn a_state_past_the_limit_stops_the_engine_and_can_still_be_destroyed() {
     let run = shoot.fails(shoot.spawn("apply"), 1, "whose limit is 1 MiB");
     shoot.project.remove("hold-held");
     assert!(run.stderr.len() < 20_000 && !shoot.project.path("at-never").exists());
-    assert!(tracks(&kept_state(&shoot, &run.stderr).await, "large") && !shoot.tracks("large").await);
     assert!(!shoot.terraformer().objects().is_state_empty().await.unwrap());
+
+    // Gardener's worker would hand this text to an engine as it is.
+    let stored = shoot.state_text().await;
+    shoot.project.write("plain/terraform.tfstate", &stored);
+    for engine in ["terraform", "tofu"] {
+        let mut destroy = Command::new(engine);
+        let output =
+            destroy.args(["destroy", "-auto-approve"]).current_dir(shoot.project.path("plain")).output().unwrap();
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("Invalid state"),
+            "{output:?}"
+        );
+    }
+    // Gardener's client carries only this text to another cluster, and either client may restore it.
+    shoot.terraformer().objects().remove_finalizers().await.unwrap();
+    shoot.terraformer().objects().delete().await.unwrap();
+    shoot.configure("").await;
+    let carried = RawState::encode(&stored, Encoding::Base64).decode().unwrap().unwrap();
+    let configuration = shoot.terraformer().objects().configuration().await.unwrap();
+    shoot.terraformer().initialize(&configuration, Some(&carried)).await.unwrap();
+    assert!(shoot.state_text().await == stored);
 
     shoot.succeeds("destroy").says("terraform_data.large: Destruction complete");
     assert!(State::parse(shoot.state_text().await).unwrap().is_empty());
-    assert!(shoot.secrets.get("demo.infra.tf-state.overflow").await.unwrap().data.is_none());
 }
 
 #[tokio::test]
@@ -139,6 +177,8 @@ async fn a_state_that_cannot_be_stored_as_it_is_says_what_became_of_it() {
         1,
         "NOT saved. Look in the cloud for what this run has made:\n  terraform_data.b",
     );
+    is_refused_as_incomplete(&shoot, "terraform_data.b").await;
+    shoot.set_state(&small).await;
 
     shoot.project.write("next", &state(2, "ours", &[]));
     shoot.patch(STATE, json!({"immutable": true})).await;
@@ -150,14 +190,16 @@ async fn a_state_that_cannot_be_stored_as_it_is_says_what_became_of_it() {
 
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
-async fn errors_quote_no_variable() {
+async fn errors_quote_no_secret() {
     let main = r#"variable "token" {}
+        variable "region" {}
         resource "terraform_data" "a" {
-          provisioner "local-exec" { command = "echo denied: ${var.password} ${var.token}; exit 1" }
+          provisioner "local-exec" { command = "echo denied: ${var.password} ${var.token} in ${var.region}; exit 1" }
         }"#;
     let mut shoot = Shoot::new("terraform", main).await;
     shoot.project.env.insert("TF_VAR_token".into(), "canary-token".into());
-    shoot.fails(shoot.spawn("apply"), 1, "denied: (sensitive) (sensitive)");
+    shoot.project.env.insert("TF_VAR_region".into(), "eu-central-1".into());
+    shoot.fails(shoot.spawn("apply"), 1, "denied: (sensitive) (sensitive) in eu-central-1");
     assert!(shoot.tracks("a").await);
     for tfvars in ["password = [\"canary\"]", "password = \"canary-unclosed\n"] {
         shoot.set_tfvars(tfvars).await;
