@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Approving, Changing};
+use super::flags::{Approving, Changing, Selecting};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::{Options, bootstrap};
@@ -16,6 +16,8 @@ pub struct Args {
     changing: Changing,
     #[command(flatten)]
     approving: Approving,
+    #[command(flatten)]
+    selecting: Selecting,
     /// If it fails, destroy what it has made. A cluster that was once complete is never rolled back
     #[arg(long)]
     rollback: bool,
@@ -23,7 +25,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = Options { rollback: self.rollback, ..self.approving.on(self.changing.options()) };
+        let options =
+            Options { rollback: self.rollback, ..self.selecting.on(self.approving.on(self.changing.options())) };
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(bootstrap(&self.changing.on(session), &cluster, &options).await)

@@ -101,7 +101,7 @@ impl Approving {
     }
 }
 
-/// What `check` and `converge` look at.
+/// What a command that follows the file looks at.
 #[derive(clap::Args)]
 pub struct Selecting {
     /// Only this node or group, or base-infrastructure; may be repeated

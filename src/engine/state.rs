@@ -96,6 +96,13 @@ struct OldResource {
     primary: Identified,
 }
 
+impl Instance {
+    /// As [`Change::identity`](super::Change::identity) has it for an object with an id.
+    pub fn identity(&self) -> String {
+        crate::files::digest(json!(self.id).to_string())
+    }
+}
+
 impl Identified {
     fn id(&self) -> Option<String> {
         self.id.as_str().map(str::to_owned)

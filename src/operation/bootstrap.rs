@@ -34,12 +34,13 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, report: &m
     let reconciliation = Reconciliation { session, cluster, options, phase: Phase::Bootstrap };
     let work = async |registry: &Registry| {
         let result = reconciliation.run(registry, record.clone(), BTreeMap::new(), report).await;
-        if report.failures().next().is_some() && is_to_roll_back(session, options).await {
+        // A run that was refused or declined, or that only planned, has approved nothing.
+        if report.has_acted && report.failures().next().is_some() && is_to_roll_back(session, options).await {
             roll_back(session, registry, report).await?;
         }
         result
     };
-    session.with_registry(&record.uuid, engine, &reconciliation.pins(&record), work).await
+    session.with_registry(&record.uuid, engine, &options.pins(&record), work).await
 }
 
 fn new_record(cluster: &Cluster, ledger: &Ledger) -> ClusterRecord {

@@ -31,7 +31,6 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &
     session.ledger.load().await?;
     let wanted = Wanted::new(cluster, session.ledger.living_cluster()?, &session.ledger)?;
     let record = &wanted.record;
-    let pins = if options.upgrade_plugins { Default::default() } else { record.plugins.clone() };
     let work = async |registry: &_| {
         let mut fleet = Fleet::of(session, registry, options, &wanted, Phase::Check).await?;
         let result = fleet.plan_all(&wanted, BTreeMap::new()).await;
@@ -41,8 +40,7 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &
         }
         checked.report = fleet.report();
         let is_due = |target: &Target| {
-            target.is_harmless()
-                && target.plan().is_some_and(|plan| !target.is_done() || !plan.plan.changes.outputs.is_empty())
+            target.is_harmless() && target.plan().is_some() && (!target.is_done() || target.changes_outputs())
         };
         let can_converge = result.is_ok() && record.life == Life::Complete && fleet.targets[0].error().is_none();
         checked.has_harmless_work = can_converge && fleet.selected().any(is_due);
@@ -50,7 +48,7 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &
             fleet.targets.iter().filter_map(|target| Some((target.name.clone(), target.plan()?.clone()))).collect();
         result
     };
-    session.with_registry(&record.uuid, Some(record.engine), &pins, work).await?;
+    session.with_registry(&record.uuid, Some(record.engine), &options.pins(record), work).await?;
     if record.life == Life::Unfinished {
         checked.report.status = checked.report.status.max(Status::Changed);
         checked.report.dismissed = false;

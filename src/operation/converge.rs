@@ -24,7 +24,7 @@ pub async fn converge_checked(session: &Session, cluster: &Cluster, options: &Op
         }
         let reconciliation = Reconciliation { session, cluster, options, phase: Phase::Converge };
         let run = async |registry: &_| reconciliation.run(registry, record.clone(), checked.plans, &mut report).await;
-        session.with_registry(&record.uuid, Some(record.engine), &reconciliation.pins(&record), run).await
+        session.with_registry(&record.uuid, Some(record.engine), &options.pins(&record), run).await
     };
     let result = session.locked("converge", work).await;
     report.ending(result)

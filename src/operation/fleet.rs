@@ -77,11 +77,10 @@ impl<'a> Fleet<'a> {
             (Arc::clone(&**runner), Some(runner))
         };
         let (stored, node) = (self.session.ledger.unit(name), node.map(|(node, _)| node));
-        let is_named = |only: &String| only == name || node.as_ref().is_some_and(|node| node.group == *only);
         self.targets.push(Target {
             name: name.to_owned(),
             wanted: matches!(phase, Phase::Bootstrap | Phase::Converge | Phase::Check),
-            selected: self.options.only.is_empty() || self.options.only.iter().any(is_named),
+            selected: self.options.selects(name, node.as_ref()),
             owes: stored.owed().is_some() && !self.hooks.is_empty(),
             found: Found::Nothing,
             skip: None,
@@ -238,7 +237,8 @@ impl<'a> Fleet<'a> {
             units: shown().map(Target::report).collect(),
             notes: self.notes.clone(),
             summary: self.summary(remaining()),
-            dismissed: remaining().all(|target| target.skip == Some(Skip::Dismissed)),
+            dismissed: remaining().all(|target| target.skip == Some(Skip::Dismissed) && !target.owes),
+            has_acted: self.targets.iter().any(|target| matches!(target.result, Some(Err(_) | Ok(Outcome::Applied)))),
             ..Report::default()
         }
     }

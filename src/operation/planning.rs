@@ -13,8 +13,8 @@ use super::{Options, Session};
 use crate::config::{BASE, Cluster, Group, MASTERS, Step, suggestion};
 use crate::engine::State;
 use crate::error::{Coded, fail};
-use crate::runner::{Hooks, Phase, Registry, RunnerBuilder, UnitPlan, is_among};
-use crate::schedule::{Class, Proposal, node_name, number_zones, place};
+use crate::runner::{Hooks, Phase, Registry, RunnerBuilder, UnitPlan};
+use crate::schedule::{Class, Machine, Proposal, node_name, number_zones, place};
 use crate::store::{ClusterRecord, Ledger, NodeRecord};
 
 impl Wanted {
@@ -56,26 +56,37 @@ impl Wanted {
         Ok(nodes.collect())
     }
 
-    /// The addresses of a node's machine; `None` if they can't be told from what is meant to outlive it.
-    fn machine(&self, name: &str) -> Option<Vec<String>> {
-        let (stored, named) = (self.ledger.unit(name), &self.cluster.provider.manifest.machine);
-        let all: Vec<_> = stored.state.iter().flat_map(State::instances).map(|one| one.address.clone()).collect();
-        if named.is_empty() {
-            return (all.len() <= 1).then_some(all);
-        }
-        Some(all.into_iter().filter(|address| is_among(address, named)).collect())
+    fn machine(&self) -> Machine {
+        Machine(self.cluster.provider.manifest.machine.clone())
+    }
+
+    /// Whether a stopped run under this very approval has given the node its new machine already.
+    fn is_replaced(&self, name: &str, options: &Options) -> bool {
+        let approval = self.record.approval.iter().filter(|approval| Some(&approval.id) == options.approve.as_ref());
+        let stored = self.ledger.unit(name);
+        let is_there = |identity: &String| {
+            stored.state.iter().flat_map(State::instances).any(|one| one.id.is_none() || one.identity() == *identity)
+        };
+        let mut own = approval.flat_map(|approval| &approval.changes).filter(|change| change.unit == name).peekable();
+        own.peek().is_some() && !own.any(|change| is_there(&change.identity))
     }
 
     fn to_replace(&self, name: &str, node: &NodeRecord, options: &Options) -> Result<Vec<String>> {
         let stored = self.ledger.unit(name);
-        match (self.machine(name), options.replace.iter().any(|asked| asked == name)) {
+        let is_asked = options.replace.iter().any(|asked| asked == name) && !self.is_replaced(name, options);
+        match (self.machine().addresses(stored.state.as_ref()), is_asked) {
             (None, true) => fail!(
                 Refused,
                 "{name} has several resources, and replacing all could cost its data. Name those of the machine under \
                  `machine:` in {}/provider.yaml.",
                 self.cluster.provider.origin
             ),
-            (Some(machine), true) if machine.is_empty() && stored.is_complete() && stored.unreadable.is_none() => {
+            (Some(machine), true)
+                if machine.is_empty()
+                    && stored.is_complete()
+                    && stored.unreadable.is_none()
+                    && !stored.has_failed_attempt() =>
+            {
                 fail!(
                     Refused,
                     "{name} has none of the resources that {}/provider.yaml names as the machine",
@@ -84,11 +95,7 @@ impl Wanted {
             }
             (Some(machine), true) => Ok(machine),
             // A machine doesn't change its zone in place, even where its module would only update a value.
-            (Some(machine), false)
-                if stored.is_complete() && stored.node().is_some_and(|old| old.zone != node.zone) =>
-            {
-                Ok(machine)
-            }
+            (Some(machine), false) if stored.leaves_its_zone(Some(node)) => Ok(machine),
             _ => Ok(Vec::new()),
         }
     }
@@ -99,7 +106,7 @@ impl Wanted {
         builder
             .module(self.cluster.modules[&step].clone())
             .harmless(provider.harmless())
-            .machine(provider.manifest.machine.clone())
+            .machine(self.machine())
             .variables_from(move || wanted.variables(node.as_ref()))
     }
 }
@@ -184,11 +191,13 @@ impl<'a> Fleet<'a> {
         let (planned, prepared) = futures::join!(self.plan(can_be_planned), prepared);
         planned.and(prepared)?;
 
-        let base = &self.targets[0];
-        let outputs_change = base.selected && base.plan().is_some_and(|plan| !plan.plan.changes.outputs.is_empty());
+        let (outputs_change, base_is_selected) = (self.targets[0].changes_outputs(), self.targets[0].selected);
         for target in self.targets[1..].iter_mut().filter(|target| target.selected && target.wanted) {
             let is_usable = target.stored.check_usable(&target.name).is_ok();
-            if is_usable && (outputs_change || matches!(target.found, Found::Nothing)) {
+            // If --only leaves the base as it is, a node that stays in its place can go by the present outputs.
+            let awaits_base =
+                base_is_selected || !target.exists() || target.stored.leaves_its_zone(target.node.as_ref());
+            if is_usable && (outputs_change && awaits_base || matches!(target.found, Found::Nothing)) {
                 let creation = Proposal { unit: target.name.clone(), unplanned: true, ..Proposal::default() };
                 target.found = if target.exists() { Found::Deferred } else { Found::Creation(creation) };
             }
@@ -219,6 +228,7 @@ impl<'a> Fleet<'a> {
         {
             warnings.push("nodeTemplate has no effect without a `kubernetes` section.".to_owned());
         }
+        warnings.extend(self.targets.iter().find_map(|target| target.plan()?.warning.clone()));
         self.warnings = warnings;
     }
 }

@@ -20,8 +20,7 @@ pub(super) async fn recover(session: &Session, registry: &Registry, options: &Op
     let each = open.filter_map(|(unit, stored)| Some((unit, stored.journal.clone()?, stored))).map(
         |(unit, mut journal, stored)| async move {
             import_finished(registry, &unit, &mut journal).await?;
-            let is_named = |only: &String| *only == unit || stored.node().is_some_and(|node| node.group == *only);
-            if options.assume_absent && (options.only.is_empty() || options.only.iter().any(is_named)) {
+            if options.assume_absent && options.selects(&unit, stored.node()) {
                 for address in std::mem::take(&mut journal.creating).keys() {
                     tracing::warn!("{unit}: assuming that {address} was never created.");
                 }

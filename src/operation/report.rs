@@ -25,6 +25,9 @@ pub struct Report {
     /// All that remains was dismissed.
     #[serde(skip)]
     pub dismissed: bool,
+    /// Some unit has had an approved turn.
+    #[serde(skip)]
+    pub has_acted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -95,6 +98,7 @@ impl Default for Report {
             notes,
             summary,
             dismissed: false,
+            has_acted: false,
         }
     }
 }
@@ -120,9 +124,12 @@ impl Report {
         self.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.error.as_ref()?)))
     }
 
-    /// The error, unless it only names the units that failed.
+    /// The error, unless it adds nothing to those of the units.
     pub fn own_error(&self) -> Option<&Coded> {
-        self.error.as_ref().filter(|error| Some(*error) != self.error_of_units().as_ref())
+        let is_told = |error: &Coded| {
+            Some(error) == self.error_of_units().as_ref() || self.failures().any(|(_, own)| own == error)
+        };
+        self.error.as_ref().filter(|error| !is_told(error))
     }
 
     /// With the command's own error, or else one that names the failed units.

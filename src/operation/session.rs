@@ -18,7 +18,7 @@ use crate::runner::{
 };
 use crate::schedule::Destructive;
 use crate::shutdown::Shutdown;
-use crate::store::{Ledger, Store, StoreUrl};
+use crate::store::{ClusterRecord, Ledger, NodeRecord, Store, StoreUrl};
 
 /// How long a failing write to the store is repeated.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
@@ -65,6 +65,19 @@ pub struct Options {
     pub rollback: bool,
     /// Apply only changes of the harmless class, which has new nodes and all but destructive changes to the base.
     pub harmless_only: bool,
+}
+
+impl Options {
+    /// Whether `only` leaves this unit in.
+    pub(super) fn selects(&self, unit: &str, node: Option<&NodeRecord>) -> bool {
+        self.only.is_empty()
+            || self.only.iter().any(|only| only == unit || node.is_some_and(|node| node.group == *only))
+    }
+
+    /// The plugin versions to start from.
+    pub(super) fn pins(&self, record: &ClusterRecord) -> Pins {
+        if self.upgrade_plugins { Pins::default() } else { record.plugins.clone() }
+    }
 }
 
 impl Session {

@@ -56,6 +56,10 @@ impl Target {
         self.proposal()?.class()
     }
 
+    pub fn changes_outputs(&self) -> bool {
+        self.plan().is_some_and(|plan| !plan.plan.changes.outputs.is_empty())
+    }
+
     /// It has been in service, as far as anybody can tell.
     pub fn exists(&self) -> bool {
         self.stored.is_complete() || self.stored.is_left_over()

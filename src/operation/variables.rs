@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use crate::config::{BASE, Cluster, MASTERS};
-use crate::engine::{ModuleSource, Variables};
-use crate::error::{Code, OrCode, fail};
+use crate::engine::{ModuleSource, Redactor, Variables};
+use crate::error::{Code, Coded, fail};
 use crate::runner::role;
 use crate::schedule::{node_name, split_name};
 use crate::store::{ClusterRecord, Ledger, NodeRecord, StoredUnit};
@@ -43,10 +43,18 @@ impl Wanted {
         let mut secrets = base.outputs(true);
         secrets.insert(
             "cloudConfig".to_owned(),
-            json!(rendered.transpose().or_code(Code::InvalidInput)?.unwrap_or_default()),
+            json!(rendered.transpose().map_err(|error| self.without_secrets(&error))?.unwrap_or_default()),
         );
         variables.extend([("base".to_owned(), json!(base.outputs(false))), ("secrets".to_owned(), json!(secrets))]);
         Ok(variables)
+    }
+
+    /// A template's error can quote any value that the template sees.
+    fn without_secrets(&self, error: &anyhow::Error) -> Coded {
+        let units = self.masters().into_iter().map(|(.., unit)| unit).chain([self.ledger.unit(BASE)]);
+        let secrets: Vec<_> =
+            units.map(|unit| json!(unit.outputs(true))).chain([json!(self.record.join_token)]).collect();
+        Coded::new(Code::InvalidInput, Redactor::new(&secrets).redact(&error.to_string()))
     }
 
     /// The masters that have a machine, or a part of one, lowest index first.

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use super::check_runner::RETRIES;
 use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
-use crate::engine::{Action, State};
+use crate::engine::State;
 use crate::files::digest;
 use crate::schedule::{Class, Outcome, Policy};
 use crate::shutdown::ShutdownHook;
@@ -108,18 +108,12 @@ impl Runner {
     /// What the plan does to the machine; `None` if that runs on undisturbed.
     fn action(&self, planned: &UnitPlan) -> Option<NodeAction> {
         let stored = self.stored();
-        let remakes = self.does_to_machine(Action::Create, planned);
-        Some(match stored.owed().map(|owed| owed.action) {
-            _ if planned.job.destroy => NodeAction::Delete,
-            _ if !stored.is_complete() && !stored.is_left_over() => NodeAction::Create,
-            _ if planned.proposal.class() <= Some(Class::Harmless) => return None,
-            _ if self.machine_has_vanished(planned) => NodeAction::Create,
-            _ if self.does_to_machine(Action::Replace, planned) => NodeAction::Replace,
-            Some(unfinished @ (NodeAction::Replace | NodeAction::Create)) => unfinished,
-            _ if remakes && !self.spec.machine.is_empty() => NodeAction::Create,
-            _ if remakes && !planned.plan.changes.vanished.is_empty() => NodeAction::Create,
-            _ => NodeAction::Update,
-        })
+        match planned.proposal.class() {
+            _ if planned.job.destroy => Some(NodeAction::Delete),
+            _ if !stored.is_complete() && !stored.is_left_over() => Some(NodeAction::Create),
+            None | Some(Class::Harmless) => None,
+            _ => Some(self.spec.machine.action(&planned.plan.changes, stored.owed().map(|owed| owed.action))),
+        }
     }
 
     async fn apply_within_hooks(&self, planned: &UnitPlan, action: NodeAction) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use super::{Approvals, CheckRunner, Context, Control, Hooks, Key, Phase, Runner, StateSaver};
 use crate::config::{NodeTemplate, Step};
 use crate::engine::{ModuleSource, State, Variables};
-use crate::schedule::{Destructive, Policy};
+use crate::schedule::{Destructive, Machine, Policy};
 use crate::store::NodeRecord;
 
 type VariablesFn = Arc<dyn Fn() -> Result<Variables> + Send + Sync>;
@@ -31,7 +31,7 @@ pub(super) struct Spec {
     pub node: Option<NodeRecord>,
     pub template: NodeTemplate,
     pub harmless: Vec<String>,
-    pub machine: Vec<String>,
+    pub machine: Machine,
     pub replace: Vec<String>,
     pub hooks: Hooks,
 }
@@ -48,7 +48,7 @@ impl RunnerBuilder {
             node: None,
             template: NodeTemplate::default(),
             harmless: Vec::new(),
-            machine: Vec::new(),
+            machine: Machine::default(),
             replace: Vec::new(),
             hooks: Hooks::default(),
         };
@@ -102,8 +102,8 @@ impl RunnerBuilder {
     }
 
     /// The resources that make up the machine, as against those that outlive it.
-    pub fn machine(mut self, resources: Vec<String>) -> Self {
-        self.spec.machine = resources;
+    pub fn machine(mut self, machine: Machine) -> Self {
+        self.spec.machine = machine;
         self
     }
 

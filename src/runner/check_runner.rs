@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 use super::builder::Spec;
 use super::hook::HookNode;
 use super::{Context, Control, Intent, SummaryEntry};
-use crate::config::{MASTERS, Step};
+use crate::config::{MASTERS, NodeTemplate, Step};
 use crate::engine::{Action, Change, Job, ModuleSource, Plan, State};
 use crate::error::{Code, Coded};
-use crate::schedule::{Class, Proposal, Standing};
+use crate::schedule::{Class, Machine, Proposal, Standing};
 use crate::shutdown::ShutdownHook;
 use crate::store::{StoredUnit, is_in_a_cloud};
 
@@ -42,6 +42,7 @@ pub struct UnitPlan {
     pub proposal: Proposal,
     /// What differs between the Kubernetes Node and its template.
     pub(super) template_drift: Vec<String>,
+    pub warning: Option<String>,
 }
 
 impl CheckRunner {
@@ -63,7 +64,8 @@ impl CheckRunner {
                 Err(error) => self.pause_to_retry(error, &mut pauses).await.map(drop)?,
             }
         };
-        let mut planned = UnitPlan { proposal: self.propose(&plan, &job), job, plan, template_drift: Vec::new() };
+        let mut planned =
+            UnitPlan { proposal: self.propose(&plan, &job), job, plan, template_drift: Vec::new(), warning: None };
         let stored = self.stored();
         // Any other change ends with the template applied.
         if stored.is_complete()
@@ -71,8 +73,16 @@ impl CheckRunner {
             && !planned.job.destroy
             && planned.proposal.class() <= Some(Class::Harmless)
         {
-            planned
-                .add_template_drift(self.spec.hooks.drift(&self.hook_node(stored.outputs(false))).await?, self.name());
+            match self.spec.hooks.drift(&self.hook_node(stored.outputs(false))).await {
+                Ok(drift) => planned.add_template_drift(drift, self.name()),
+                // With no template to hold a Node to, the API's absence must not hide the cloud's drift.
+                Err(error) if self.spec.template == NodeTemplate::default() => {
+                    planned.warning = Some(format!("{error:#}"))
+                }
+                Err(error) => {
+                    return Err(error.context("can't compare the Node with nodeTemplate; --skip-hooks leaves that out"));
+                }
+            }
         }
         Ok(planned)
     }
@@ -132,23 +142,8 @@ impl CheckRunner {
         Ok(error)
     }
 
-    /// Whether the cloud no longer has the node's machine. Where the provider doesn't say which resources those are,
-    /// it takes all of the unit's to vanish.
-    pub fn machine_has_vanished(&self, planned: &UnitPlan) -> bool {
-        let vanished = &planned.plan.changes.vanished;
-        match &self.spec.machine[..] {
-            [] => {
-                !vanished.is_empty()
-                    && planned.job.state.iter().flat_map(State::instances).all(|one| vanished.contains(&one.address))
-            }
-            machine => vanished.iter().any(|address| is_among(address, machine)),
-        }
-    }
-
-    /// Whether the plan does `action` to the machine, or to anything if the provider doesn't say what that is.
-    pub(super) fn does_to_machine(&self, action: Action, planned: &UnitPlan) -> bool {
-        let is_machine = |address| self.spec.machine.is_empty() || is_among(address, &self.spec.machine);
-        planned.plan.changes.resources.iter().any(|change| change.action == action && is_machine(&change.address))
+    pub fn machine(&self) -> &Machine {
+        &self.spec.machine
     }
 
     fn job(&self) -> Result<Job> {
@@ -172,13 +167,12 @@ impl CheckRunner {
 
     fn propose(&self, plan: &Plan, job: &Job) -> Proposal {
         let stored = self.stored();
-        let zone = |node: Option<&crate::store::NodeRecord>| node.map(|node| node.zone.clone());
         let standing = Standing {
             is_node: self.spec.step != Step::BaseInfrastructure,
             // A state that no record accounts for may be that of a machine in service.
             complete: stored.is_complete()
                 || stored.record.is_none() && job.state.as_ref().is_some_and(|state| !state.is_empty()),
-            moves: stored.is_complete() && zone(stored.node()) != zone(self.spec.node.as_ref()),
+            moves: stored.leaves_its_zone(self.spec.node.as_ref()),
             recovered: stored.record.as_ref().map(|record| record.recovered.clone()).unwrap_or_default(),
             harmless: self.spec.harmless.clone(),
         };
@@ -191,14 +185,6 @@ impl CheckRunner {
         }
         Proposal { unit: self.name().to_owned(), changes, unplanned: false, left_over: stored.is_left_over() }
     }
-}
-
-/// Whether `address` is one of `resources`, or an instance of one.
-pub fn is_among(address: &str, resources: &[String]) -> bool {
-    resources
-        .iter()
-        .filter_map(|resource| address.strip_prefix(resource))
-        .any(|rest| rest.is_empty() || rest.starts_with('['))
 }
 
 /// `master` or `static`.

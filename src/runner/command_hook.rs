@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::hook::{Hook, HookNode, NodeAction, Readiness};
 use crate::config::HooksSection;
-use crate::error::Coded;
+use crate::error::{Code, Coded, fail};
 
 const LINES_QUOTED: usize = 10;
 /// How long a command may take to end after SIGTERM.
@@ -89,6 +89,8 @@ impl CommandHook {
         let quoted: String = last.iter().rev().map(|line| format!("\n  {line}")).collect();
         match ended {
             Some(status) if status.success() => Ok(()),
+            // The shell's codes for a command that it can't find or can't run.
+            Some(status) if matches!(status.code(), Some(126 | 127)) => fail!(Hook, "{name} could not be run{quoted}"),
             Some(status) => bail!("{name} ended with {status}{quoted}"),
             None => {
                 bail!("{name} was stopped after hooks.timeout, {}{quoted}", humantime::format_duration(self.timeout))
@@ -129,13 +131,19 @@ impl Hook for CommandHook {
         let occasion = Occasion { hook: "ready", action, result: "" };
         Ok(match self.run(self.commands.ready.as_deref(), node, occasion, &CancellationToken::new()).await {
             Ok(()) => Readiness::Ready,
+            // That says nothing about the node.
+            Err(error) if Code::of(&error) == Code::Hook => return Err(error),
             Err(error) => Readiness::NotReady(format!("{error:#}")),
         })
     }
 
     async fn after(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
-        let occasion =
-            Occasion { hook: "after", action: action.to_string(), result: if applied { "applied" } else { "failed" } };
+        let result = match (applied, node.never_ready) {
+            (false, _) => "failed",
+            (true, true) => "unready",
+            (true, false) => "applied",
+        };
+        let occasion = Occasion { hook: "after", action: action.to_string(), result };
         self.run(self.commands.after.as_deref(), node, occasion, &CancellationToken::new()).await
     }
 }

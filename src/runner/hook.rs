@@ -69,7 +69,8 @@ pub trait Hook: Send + Sync {
         Ok(Readiness::Ready)
     }
 
-    /// Also runs when the apply failed or was stopped. `applied` says whether the apply succeeded.
+    /// Also runs when the apply failed or was stopped. `applied` says whether the apply succeeded, and then
+    /// the node's `never_ready` whether the wait for it failed.
     async fn after(&self, _node: &HookNode, _action: NodeAction, _applied: bool) -> Result<()> {
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Hooks {
     pub(super) async fn finish(&self, node: &HookNode, action: NodeAction, control: &Control) -> Result<()> {
         let too_early =
             if action == NodeAction::Delete { Ok(false) } else { self.await_ready(node, action, true, control).await };
-        let after = self.after(node, action, true).await;
+        let after = self.after(&HookNode { never_ready: too_early.is_err(), ..node.clone() }, action, true).await;
         if too_early.and_then(|too_early| after.map(|()| too_early))? {
             self.await_ready(node, action, false, control).await?;
         }
@@ -104,8 +104,8 @@ impl Hooks {
             None => Err(Coded::interrupted().into()),
             Some(Err(_)) => fail!(
                 NotReady,
-                "{} is not ready after {}: {why}\nOnce it is, the same command resumes. To make its machine anew, mend the \
-                 file or pass `--replace {0}`.",
+                "{} is not ready after {}: {why}\nOnce it is, the same command resumes. To make its machine anew, add \
+                 `--replace {0}`; a changed cloud config takes that too.",
                 node.name,
                 humantime::format_duration(self.timeout)
             ),

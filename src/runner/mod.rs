@@ -17,7 +17,7 @@ mod saver;
 pub use applying::Runner;
 pub use approvals::Approvals;
 pub use builder::RunnerBuilder;
-pub use check_runner::{CheckRunner, UnitPlan, is_among, role};
+pub use check_runner::{CheckRunner, UnitPlan, role};
 pub use command_hook::CommandHook;
 pub use executor::{Control, Executor};
 pub use hooks::Hooks;

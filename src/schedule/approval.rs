@@ -115,7 +115,7 @@ pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdic
         (None, _) => Verdict::Apply,
         _ if answers.cover(proposal) => Verdict::Apply,
         (Some(Class::Harmless | Class::Disruptive), _) | (_, Destructive::Allow) => ask(Topic::Changes),
-        _ if is_among(proposal, &answers.approved_by_id) => ask(Topic::Changes),
+        _ if is_approved_by_id(proposal, &answers.approved_by_id) => ask(Topic::Changes),
         (_, Destructive::Dismiss) => Verdict::Skip(Skip::Dismissed),
         _ if policy.auto_approve => Verdict::Skip(Skip::NeedsApproval),
         _ => ask(Topic::DestructiveChanges),
@@ -123,7 +123,7 @@ pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdic
 }
 
 /// A remnant of an approved replacement is another object than the one that was approved, but is part of its work.
-fn is_among(proposal: &Proposal, approved: &BTreeSet<Fingerprint>) -> bool {
+fn is_approved_by_id(proposal: &Proposal, approved: &BTreeSet<Fingerprint>) -> bool {
     proposal.destructive_changes().all(|change| {
         let own = proposal.fingerprint(change);
         let left_this = |one: &Fingerprint| {
@@ -146,17 +146,22 @@ pub fn approval_id<'a>(uuid: &str, proposals: impl IntoIterator<Item = &'a Propo
 }
 
 /// What `--approve ID` covers: the destructive changes if they have that ID, or are what a run under it left.
+/// `any_deferred`: some nodes can't be planned yet, so having no destructive change so far proves nothing.
 pub fn match_approval(
     id: &str,
     uuid: &str,
     proposals: &[&Proposal],
+    any_deferred: bool,
     earlier: Option<&Approval>,
 ) -> Result<Approval, Refusal> {
     let id = id.trim().to_lowercase();
-    let is_left = |earlier: &&Approval| earlier.id == id && proposals.iter().all(|one| is_among(one, &earlier.changes));
+    let is_left =
+        |earlier: &&Approval| earlier.id == id && proposals.iter().all(|one| is_approved_by_id(one, &earlier.changes));
     match (earlier.filter(is_left), approval_id(uuid, proposals.iter().copied())) {
         (Some(earlier), _) => Ok(earlier.clone()),
-        (None, Some(current)) if current != id => Err(Refusal::StaleApproval { given: id, current }),
+        (None, current) if current.as_ref().map_or(any_deferred, |current| *current != id) => {
+            Err(Refusal::StaleApproval { given: id, current })
+        }
         _ => Ok(Approval { id, changes: fingerprints(proposals.iter().copied()) }),
     }
 }

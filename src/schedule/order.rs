@@ -1,12 +1,12 @@
-//! The order of the work on nodes, and the rules that keep a cluster up meanwhile.
+//! The order of the work on nodes.
 //!
 //! A [`Schedule`] says what to do next and is told what came of it.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::Serialize;
 
+use super::admission::Roll;
 use super::{Class, Refusal};
 use crate::config::MASTERS;
 
@@ -46,8 +46,10 @@ pub struct Node {
     pub exists: bool,
     /// Known to be out of service without asking: its machine has vanished, or it can't be planned.
     pub down: bool,
-    /// An earlier run left it unready, or the operator asked for its replacement.
-    pub suspect: bool,
+    /// An earlier change to it failed, or it has not been seen ready since.
+    pub doubtful: bool,
+    /// The operator has asked for its replacement.
+    pub named: bool,
     pub work: Option<Work>,
     /// Its work is not approved, or can't be done in this run.
     pub held: bool,
@@ -61,6 +63,10 @@ pub struct Rules {
     pub probed: bool,
     /// Something has failed already.
     pub troubled: bool,
+    /// Named nodes are being replaced without hooks, as when the API is down. No other is disrupted or removed.
+    pub repairing: bool,
+    /// How many applies can run. A roll starts no more, since what has been started can't be called back.
+    pub at_once: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -89,10 +95,12 @@ pub enum Next {
 pub enum Halt {
     Failure,
     Refused(Refusal),
-    /// Nothing tells whether the master that this run disrupted is back.
+    /// Nothing tells whether the master that this run has made or disrupted is up.
     OneMasterPerRun,
     /// Nodes are removed only once those that take over their load are there.
     CreationPending,
+    /// Only the named nodes are touched in a repair.
+    Repairing,
 }
 
 #[derive(Clone, Debug)]
@@ -100,9 +108,16 @@ enum Stage {
     Finish,
     Create,
     Update,
-    /// A group's disruptive changes, and the removal of those of its nodes that are out of service anyway.
-    Roll(String),
-    Remove(String),
+    Roll(String, Part),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    /// The changes to broken nodes, ahead of the new nodes that need them.
+    Broken,
+    /// The disruptive changes, and the removal of nodes that are out of service anyway.
+    Changes,
+    Removals,
 }
 
 #[derive(Default)]
@@ -113,7 +128,7 @@ pub struct Schedule {
     running: BTreeSet<String>,
     /// The unready nodes of the rolling group, as of the last survey; `None` once that is out of date.
     unready: Option<BTreeSet<String>>,
-    master_disrupted: bool,
+    master_changed: bool,
     master_failed: bool,
     halt: Option<Halt>,
 }
@@ -129,10 +144,12 @@ impl Schedule {
         nodes.sort_by_key(|node| (ranks[&node.group], node.index));
         let mut groups: Vec<_> = nodes.iter().map(|node| node.group.clone()).collect();
         groups.dedup();
-        let rolls = groups.iter().cloned().map(Stage::Roll);
+        let mut stages = VecDeque::from([Stage::Finish]);
+        stages.extend(rules.order_matters.then(|| Stage::Roll(MASTERS.to_owned(), Part::Broken)));
+        stages.extend([Stage::Create, Stage::Update]);
+        stages.extend(groups.iter().map(|group| Stage::Roll(group.clone(), Part::Changes)));
         // Masters go last, since draining a worker needs them.
-        let removals = groups.iter().rev().cloned().map(Stage::Remove);
-        let stages = [Stage::Finish, Stage::Create, Stage::Update].into_iter().chain(rolls).chain(removals).collect();
+        stages.extend(groups.iter().rev().map(|group| Stage::Roll(group.clone(), Part::Removals)));
         Self { nodes, rules, stages, ..Self::default() }
     }
 
@@ -157,9 +174,7 @@ impl Schedule {
 
     /// Starts nothing more.
     pub fn stop(&mut self, why: Halt) {
-        if self.halt.as_ref().is_none_or(|earlier| *earlier == Halt::CreationPending) {
-            self.halt = Some(why);
-        }
+        self.halt = Some(why);
         self.stages.clear();
     }
 
@@ -169,8 +184,9 @@ impl Schedule {
         let Some(node) = self.nodes.iter_mut().find(|node| node.name == name) else { return };
         if matches!(outcome, Outcome::Applied | Outcome::Unchanged) {
             if node.work != Some(Work::Update) {
-                (node.exists, node.down) = (node.wanted, false);
+                (node.exists, node.down, node.doubtful) = (node.wanted, false, false);
             }
+            self.master_changed |= node.group == MASTERS && node.work == Some(Work::Create);
             node.work = None;
             return;
         }
@@ -194,8 +210,7 @@ impl Schedule {
             Stage::Finish => names(self.pending(Work::Finish).collect()),
             Stage::Create => names(self.creations()),
             Stage::Update => names(self.pending(Work::Update).collect()),
-            Stage::Roll(group) => self.roll(group, false),
-            Stage::Remove(group) => self.roll(group, true),
+            Stage::Roll(group, part) => self.roll(group, *part),
         }
     }
 
@@ -211,8 +226,12 @@ impl Schedule {
             return self.pending(Work::Create).collect();
         }
         let masters = || self.nodes.iter().filter(|node| node.group == MASTERS);
-        let has_master = masters().any(|node| node.exists && !node.down && node.work != Some(Work::Finish));
-        let masters_wait = self.master_failed || masters().any(|node| self.running.contains(&node.name));
+        let awaits_mending = |node: &Node| {
+            node.down || node.work == Some(Work::Finish) || node.doubtful && node.work == Some(Work::Disrupt)
+        };
+        let has_master = masters().any(|node| node.exists && !awaits_mending(node));
+        let masters_wait =
+            self.master_failed || masters().any(|node| self.running.contains(&node.name) || node.exists && !has_master);
         // A master that is held back may be the founder, so none may overtake it.
         let next_master =
             masters().find(|node| node.work == Some(Work::Create)).filter(|node| !node.held && !masters_wait);
@@ -220,38 +239,37 @@ impl Schedule {
         next_master.into_iter().chain(workers).collect()
     }
 
-    fn roll(&mut self, group: &str, removing: bool) -> Next {
-        let creation_pending = self.nodes.iter().any(|node| node.work == Some(Work::Create));
-        if creation_pending && self.halt.is_none() && self.pending(Work::Remove).next().is_some() {
-            self.halt = Some(Halt::CreationPending);
-        }
-        let removals = self.pending(Work::Remove).filter(|_| !creation_pending);
-        let mut waiting: Vec<_> = self.pending(Work::Disrupt).filter(|_| !removing).chain(removals).collect();
-        // After a failure, only what is known to be broken is touched.
-        waiting.retain(|node| node.group == group && (!self.rules.troubled || node.down || node.suspect));
-        if waiting.is_empty() || !removing && waiting.iter().all(|node| !node.wanted) {
-            return Next::Wait;
-        }
+    fn roll(&mut self, group: &str, part: Part) -> Next {
+        let (waiting, held_back) = self.waiting(group, part);
         let members = || {
             self.nodes.iter().filter(|node| node.group == group && node.exists && !self.running.contains(&node.name))
         };
+        if waiting.iter().all(|node| part == Part::Changes && !node.wanted) {
+            self.halt = self.halt.take().or(held_back);
+            return Next::Wait;
+        }
         if self.rules.probed && self.unready.is_none() {
             return Next::Survey(members().filter(|node| !node.down).map(|node| node.name.clone()).collect());
         }
-        let is_unready =
-            |node: &Node| node.down || self.unready.as_ref().is_some_and(|unready| unready.contains(&node.name));
-        let is_serving = |node: &Node| node.exists && !is_unready(node);
-        waiting.retain(|node| removing || node.wanted || !is_serving(node));
-        let rank = |node: &&&Node| (is_serving(node), !node.wanted, Reverse(if node.wanted { 0 } else { node.index }));
-        let Some(node) = waiting.iter().min_by_key(rank) else { return Next::Wait };
-        let unready: Vec<_> = members().filter(|other| other.name != node.name && is_unready(other)).collect();
-        match self.admit(node, is_serving(node), &unready) {
+        let (rules, master_changed) = (self.rules, self.master_changed);
+        let roll = Roll {
+            rules,
+            master_changed,
+            members: members().collect(),
+            running: self.running.len(),
+            unready: self.unready.as_ref(),
+        };
+        let is_due = |node: &&Node| part == Part::Removals || node.wanted || !roll.is_serving(node);
+        let Some(node) = roll.first(&waiting.into_iter().filter(is_due).collect::<Vec<_>>()) else { return Next::Wait };
+        match roll.admit(node) {
             Ok(true) => {
-                let (name, counts) = (node.name.clone(), group == MASTERS && node.exists);
-                self.master_disrupted |= counts;
+                let name = node.name.clone();
+                self.master_changed |= group == MASTERS && node.exists;
                 Next::Start(vec![name])
             }
             Ok(false) => Next::Wait,
+            // Its turn comes again, when the others have had theirs.
+            Err(_) if part == Part::Broken => Next::Wait,
             Err(halt) => {
                 self.stop(halt);
                 Next::Wait
@@ -259,33 +277,22 @@ impl Schedule {
         }
     }
 
-    /// Whether `node` may go now, must wait for a running one, or must be left. `unready` are the others of its group.
-    fn admit(&self, node: &Node, serving: bool, unready: &[&Node]) -> Result<bool, Halt> {
-        let names = |nodes: &[&Node]| nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
-        let running = self.running.len();
-        if node.group != MASTERS {
-            let limit = node.max_unavailable;
-            return match (serving, running) {
-                (false, _) => Ok(node.down || running < limit),
-                (true, 0) if unready.len() >= limit => Err(Halt::Refused(Refusal::TooManyUnavailable {
-                    node: node.name.clone(),
-                    unready: names(unready),
-                    limit,
-                })),
-                (true, _) => Ok(running + unready.len() < limit),
-            };
-        }
-        // An unready master may be replaced whatever the others do, but not removed: if the API is down, all look unready.
-        let needed = |other: &&&Node| serving || node.exists && !node.wanted && other.wanted;
-        let blocking: Vec<&Node> = unready.iter().filter(needed).copied().collect();
-        if running > 0 {
-            Ok(false)
-        } else if !blocking.is_empty() {
-            Err(Halt::Refused(Refusal::MastersNotReady { node: node.name.clone(), unready: names(&blocking) }))
-        } else if serving && self.master_disrupted && !self.rules.probed {
-            Err(Halt::OneMasterPerRun)
-        } else {
-            Ok(true)
-        }
+    /// The nodes that this part of a roll may take, and why it leaves any other.
+    fn waiting(&self, group: &str, part: Part) -> (Vec<&Node>, Option<Halt>) {
+        let is_broken = |node: &Node| node.down || node.doubtful || node.named;
+        let changes =
+            self.pending(Work::Disrupt).filter(|node| part == Part::Changes || part == Part::Broken && is_broken(node));
+        let removals = self.pending(Work::Remove).filter(|_| part != Part::Broken);
+        let creation_pending = self.nodes.iter().any(|node| node.work == Some(Work::Create));
+        let obstacle = |node: &Node| match self.rules {
+            Rules { repairing: true, .. } if !node.named => Some(Halt::Repairing),
+            Rules { troubled: true, .. } if !is_broken(node) => Some(Halt::Failure),
+            _ if !node.wanted && creation_pending => Some(Halt::CreationPending),
+            _ => None,
+        };
+        let own =
+            changes.chain(removals).filter(|node| node.group == group && (part != Part::Broken || creation_pending));
+        let (free, held): (Vec<_>, Vec<_>) = own.partition(|node| obstacle(node).is_none());
+        (free, held.into_iter().find_map(obstacle))
     }
 }

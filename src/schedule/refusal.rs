@@ -7,9 +7,9 @@ pub enum Refusal {
     NobodyToAsk,
     #[error(
         "the destructive changes are not those of the approval ID {given}. Nothing was changed. Review them with \
-         `hullctl check`; their ID is now {current}."
+         `hullctl check`{}.", .current.as_ref().map(|id| format!("; their ID is now {id}")).unwrap_or_default()
     )]
-    StaleApproval { given: String, current: String },
+    StaleApproval { given: String, current: Option<String> },
     #[error(
         "the zone {zone} still holds {node}, so it can't leave `zones`. Keep it there, limit each group's own `zones` \
          to the others, converge to move the nodes, and then remove it."

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::{Journal, JournalEntry};
 use crate::engine::{Change, Creation, Event, Instance, Redactor, State};
-use crate::files::digest;
 
 /// Plugins whose resources exist only in a state or on the local disk, so that making one twice costs nothing.
 /// Some of them use a secret as their id.
@@ -25,7 +24,7 @@ impl Journal {
     pub fn of(changes: &[Change], state: Option<&State>) -> Self {
         let creations = changes.iter().filter(|change| change.action.creates() && is_journaled(&change.resource_type));
         let entry = |change: &Change| {
-            let replaces = at(state, &change.address).next().map(identity);
+            let replaces = at(state, &change.address).next().map(Instance::identity);
             (change.address.clone(), JournalEntry { id: None, replaces, creates_first: change.creates_first })
         };
         Self { id: uuid::Uuid::new_v4().to_string(), creating: creations.map(entry).collect(), pod: None }
@@ -98,7 +97,7 @@ impl Journal {
     pub fn drop_tracked(&mut self, state: Option<&State>) {
         self.creating.retain(|address, entry| {
             let is_new = |instance: &Instance| {
-                entry.id.is_some() && entry.id == instance.id || entry.replaces != Some(identity(instance))
+                entry.id.is_some() && entry.id == instance.id || entry.replaces != Some(instance.identity())
             };
             !at(state, address).any(is_new)
         });
@@ -107,10 +106,6 @@ impl Journal {
 
 fn at<'a>(state: Option<&'a State>, address: &'a str) -> impl Iterator<Item = &'a Instance> {
     state.into_iter().flat_map(State::instances).filter(move |instance| instance.address == address)
-}
-
-fn identity(instance: &Instance) -> String {
-    digest(instance.id.as_deref().unwrap_or_default())
 }
 
 #[cfg(test)]

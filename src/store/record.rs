@@ -218,6 +218,15 @@ impl StoredUnit {
         self.record.as_ref().is_some_and(|record| record.complete) && !is_deleted
     }
 
+    /// Its last apply did not succeed.
+    pub fn has_failed_attempt(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.attempt.is_some())
+    }
+
+    pub fn leaves_its_zone(&self, wanted: Option<&NodeRecord>) -> bool {
+        self.is_complete() && self.node().zip(wanted).is_some_and(|(old, new)| old.zone != new.zone)
+    }
+
     /// It has a state that no record accounts for.
     pub fn is_left_over(&self) -> bool {
         self.record.is_none() && self.holds_resources()

@@ -219,3 +219,88 @@ fn cloud_configs_reach_only_new_machines(engine: &str) {
     assert_eq!(user_data("demo-master-0"), "new false 2");
     assert!(user_data("demo-master-1").starts_with("join [0] "));
 }
+
+#[test]
+fn a_repair_touches_only_the_named_node() {
+    let project = hooked(first_engine(), 3, 1, "");
+    project.edit("-1}", "-1, size: large}");
+    let run = project.run("converge --yes --allow-destructive --replace demo-master-2 --skip-hooks -o json").exits(2);
+    assert_eq!(run.units("outcome", "applied"), ["demo-master-2"]);
+}
+
+#[test]
+fn with_no_readiness_check_a_master_whose_change_failed_counts_as_out() {
+    let project = Project::gated(first_engine(), 3, 0, "").bootstrapped();
+    project.edit("master-1", "master-2");
+    project.run("converge --yes --allow-destructive").exits(2);
+    project.write("fail-demo-master-1.once", "");
+    project.run("converge --yes --allow-destructive").exits(1);
+    project.edit("master-2", "master-3");
+    project.run("converge --yes --allow-destructive --only demo-master-0").exits(1).says("demo-master-1 is not ready");
+    let run = project.run("converge --yes --allow-destructive -o json").exits(2);
+    assert_eq!(run.units("outcome", "applied"), ["demo-master-1"]);
+}
+
+#[test]
+fn with_no_readiness_check_the_only_master_stays_while_others_are_new() {
+    let project = Project::local(first_engine(), 1, 0, "").bootstrapped();
+    project.edit("1 # masters", "3");
+    project.edit("master-1", "master-2");
+    let run = project.run("converge --yes --allow-destructive -o json").exits(2);
+    assert_eq!(run.units("outcome", "not_started"), ["demo-master-0"]);
+}
+
+#[test]
+fn a_failure_stops_the_nodes_that_wait_for_an_engine() {
+    let project = Project::gated(first_engine(), 1, 3, "    maxUnavailable: 3\n").bootstrapped();
+    project.edit("worker-1", "worker-2");
+    project.write("fail-demo-worker-0", "");
+    let run = project.run("converge --yes --allow-destructive -j 1 -o json").exits(1);
+    assert_eq!(run.units("outcome", "not_started"), ["demo-worker-1", "demo-worker-2"]);
+}
+
+#[test]
+fn a_probe_that_cannot_be_run_is_no_licence_to_replace() {
+    let project = Project::local(first_engine(), 3, 0, "").bootstrapped();
+    let machines = project.node_outputs("machine_id");
+    project.edit("master-1}", "master-2}\nhooks: {ready: ./prob.sh}");
+    project.run("converge --yes --allow-destructive").exits(1).says("hooks.ready could not be run");
+    assert!(project.machines_changed_since(&machines).is_empty());
+}
+
+#[test]
+fn a_bootstrap_can_replace_a_node_that_never_got_ready() {
+    let project = Project::local(first_engine(), 1, 1, HOOKS);
+    project.edit("10m", "5s");
+    project.write("unready-demo-master-0", "");
+    project.run("bootstrap --yes").exits(1).says("--replace demo-master-0");
+    assert!(project.read("log").contains("after demo-master-0 unready"));
+    project.run("bootstrap --rollback").exits(1).says("--yes").never_says("Rolling back");
+
+    project.edit("5s", "10m");
+    project.edit("before: |\n", "before: |\n    rm -f \"unready-$HULLCTL_NODE\"\n");
+    project.run("bootstrap --yes --allow-destructive --replace demo-master-0").exits(0);
+    assert_eq!(touched(&project), ["master-0 create", "master-0 replace", "worker-0 create"]);
+}
+
+#[test]
+fn a_replacement_under_one_approval_is_made_once() {
+    let project = Project::gated(first_engine(), 1, 2, "").bootstrapped();
+    let flags = "-o json --replace demo-worker-0,demo-worker-1";
+    let id = project.run(&format!("check {flags}")).json()["approvalId"].as_str().unwrap().to_owned();
+    project.write("fail-demo-worker-1.once", "");
+    project.run(&format!("converge --yes {flags} --approve {id}")).exits(1);
+    let run = project.run(&format!("converge --yes {flags} --approve {id}")).exits(0);
+    assert_eq!(run.units("outcome", "applied"), ["demo-worker-1"]);
+}
+
+#[test]
+fn nodes_that_need_the_bases_change_wait_for_it() {
+    let project = Project::local(first_engine(), 1, 2, "").bootstrapped();
+    project.edit("[a, b]", "[a, b, c]");
+    project.edit("2 # workers", "3");
+    let store = project.tree(".hullctl");
+    project.run("converge --yes --approve 0123456789abcdef").exits(1).says("not those of the approval ID");
+    project.run("converge --yes --only worker").exits(2).says("--only base-infrastructure");
+    assert_eq!(project.tree(".hullctl"), store);
+}

@@ -118,7 +118,8 @@ impl World {
                 wanted: new.is_some(),
                 exists: old.is_some(),
                 down: false,
-                suspect: owed || replace.contains(&name),
+                doubtful: owed,
+                named: replace.contains(&name),
                 work: Some(Work::of(new.is_some(), old.is_some(), proposal.class(), owed)),
                 held: decide(&proposal, &policy, &Answers::default()) != Verdict::Apply,
                 name: name.clone(),
@@ -237,7 +238,11 @@ impl Run {
 }
 
 fn rules() -> impl Strategy<Value = Rules> {
-    any::<[bool; 2]>().prop_map(|[probed, ordered]| Rules { probed, order_matters: probed || ordered, troubled: false })
+    any::<[bool; 2]>().prop_map(|[probed, ordered]| Rules {
+        probed,
+        order_matters: probed || ordered,
+        ..Rules::default()
+    })
 }
 
 #[track_caller]
@@ -294,7 +299,7 @@ proptest! {
 
     #[test]
     fn retrying_a_bad_image_never_costs_one_more_node(old in file(), seed: u64) {
-        let mut world = World::of(&old, Rules { probed: true, order_matters: true, troubled: false }, seed);
+        let mut world = World::of(&old, Rules { probed: true, order_matters: true, ..Rules::default() }, seed);
         let mut new = old.clone();
         new.iter_mut().for_each(|(_, make)| make.image += 1);
         let first = world.dice.choice(world.machines.keys()).unwrap().clone();
