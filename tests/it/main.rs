@@ -29,7 +29,6 @@ mod secrets;
 mod shared_stores;
 mod state_commands;
 mod store_backends;
-#[allow(dead_code)]
 mod support;
 mod templates;
 mod watch;

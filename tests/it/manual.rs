@@ -60,8 +60,9 @@ fn every_transcript_is_what_the_commands_print() {
 fn every_other_command_is_one_that_hullctl_takes() {
     let mut parsed = 0;
     for (path, page) in pages() {
+        let page = page.replace("\\\n", "");
         for line in blocks(&page, "sh").flat_map(str::lines).filter(|line| line.trim_start().starts_with("hullctl ")) {
-            let command = line.split(['#', '|', '>', '\\', '&']).next().unwrap();
+            let command = line.split(['#', '|', '>', '&']).next().unwrap();
             let error = hullctl::cli::Cli::try_parse_from(command.split_whitespace()).err();
             assert!(error.is_none_or(|error| error.kind() == ErrorKind::DisplayHelp), "{}: {line}", path.display());
             parsed += 1;
