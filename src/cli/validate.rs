@@ -1,11 +1,10 @@
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::global::{App, Format};
 use super::ui::{Text, counted, print_json};
-use crate::config::Cluster;
-use crate::error::{Code, Coded, OrCode};
-use crate::store::StoreUrl;
+use crate::config::{Cluster, Mistake};
+use crate::error::Coded;
 
 /// Check the cluster file and its templates; needs no cloud, store or engine
 #[derive(clap::Args)]
@@ -17,32 +16,32 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self, app: &App) -> Result<u8> {
-        let (read, as_json) = (read(app), app.global.output == Format::Json);
-        if let Some(error) = read.as_ref().err().filter(|_| as_json) {
-            print_json(&json!({"valid": false, "error": Coded::from(error)}))?;
-        }
-        let (name, Cluster { address, provider, layout, groups, .. }) = read?;
+        let as_json = app.global.output == Format::Json;
+        let text = app.text().or_else(|error| invalid(as_json, error, Vec::new()))?;
+        let cluster = text.cluster().or_else(|error| invalid(as_json, error, text.mistakes()))?;
+        let Cluster { address, provider, layout, groups, .. } = cluster;
         let (provider, nodes) = (provider.name, groups.iter().map(|group| group.replicas as usize).sum());
         if as_json {
-            let prefix = address.prefix;
-            print_json(
-                &json!({"valid": true, "error": null, "prefix": prefix, "provider": provider, "layout": layout, "nodes": nodes}),
-            )?;
+            print_json(&json!({
+                "valid": true, "error": null, "mistakes": [],
+                "prefix": address.prefix, "provider": provider, "layout": layout, "nodes": nodes,
+            }))?;
         } else {
-            Text::of(format!("{name} is valid: {} on {provider}, layout {layout}.", counted(nodes, "node"))).print()?;
+            let (name, nodes) = (text.name, counted(nodes, "node"));
+            Text::of(format!("{name} is valid: {nodes} on {provider}, layout {layout}.")).print()?;
         }
         Ok(0)
     }
 }
 
-fn read(app: &App) -> Result<(String, Cluster)> {
-    let text = app.text()?;
-    let cluster = text.cluster()?;
-    let address = &cluster.address;
-    for url in address.mirrors.iter().chain([&address.store]) {
-        StoreUrl::parse(url, &address.dir)
-            .with_context(|| format!("{}: state", text.name))
-            .or_code(Code::InvalidInput)?;
+/// Fails with `error`, once a script has had it as JSON.
+fn invalid<T>(as_json: bool, error: anyhow::Error, mut mistakes: Vec<Mistake>) -> Result<T> {
+    if as_json {
+        let error = Coded::from(&error);
+        if mistakes.is_empty() {
+            mistakes.push(Mistake { line: None, path: None, message: error.message.clone() });
+        }
+        print_json(&json!({"valid": false, "error": error, "mistakes": mistakes}))?;
     }
-    Ok((text.name, cluster))
+    Err(error)
 }

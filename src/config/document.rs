@@ -1,5 +1,6 @@
 //! A YAML file as JSON values that remember their lines.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use serde_json::{Map, Value};
 use serde_yaml::Value as Yaml;
 
 use super::outline::Outline;
-use super::problem::{Problem, child, key_path};
+use super::problem::{Mistake, Problem, child, key_path};
 use crate::error::fail;
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -40,7 +41,7 @@ impl Document {
     /// `!file` paths are relative to `dir`.
     pub fn parse(text: &str, name: &str, dir: &Path) -> Result<Self> {
         let hint = invisible_hint(text);
-        let outline = Outline::read(text).map_err(|error| anyhow!("{name}:{error}{hint}"))?;
+        let outline = Outline::read(text).map_err(|mistake| anyhow!("{}{hint}", mistake.in_file(name)))?;
         let mut documents = serde_yaml::Deserializer::from_str(text).map(Yaml::deserialize);
         let Some(yaml) = documents.find(|document| !matches!(document, Ok(Yaml::Null))) else {
             bail!("{name} is empty. `hullctl init` writes a file to start from.");
@@ -62,22 +63,23 @@ impl Document {
     /// Fails with every problem so far, one to a line.
     pub fn finish(&self) -> Result<()> {
         const LISTED: usize = 50;
-        let mut lines: Vec<_> =
-            self.problems.iter().map(|one| (self.outline.line(&one.pointer), self.place(one))).collect();
-        lines.sort();
-        lines.dedup();
-        let more =
-            if lines.len() > LISTED { format!("\n... and {} more", lines.len() - LISTED) } else { String::new() };
-        let lines: Vec<_> = lines.into_iter().take(LISTED).map(|(_, text)| text).collect();
+        let all = self.mistakes();
+        let more = if all.len() > LISTED { format!("\n... and {} more", all.len() - LISTED) } else { String::new() };
+        let lines: Vec<_> = all.iter().take(LISTED).map(|mistake| mistake.in_file(&self.name)).collect();
         if !lines.is_empty() {
             fail!(InvalidInput, "{}{more}{}", lines.join("\n"), self.hint);
         }
         Ok(())
     }
 
-    fn place(&self, Problem { pointer, message }: &Problem) -> String {
-        let path = if pointer.is_empty() { String::new() } else { format!(" {}:", key_path(pointer)) };
-        format!("{}:{}:{path} {message}", self.name, self.outline.line(pointer))
+    /// Every problem so far, in the file's order.
+    pub fn mistakes(&self) -> Vec<Mistake> {
+        let placed = self.problems.iter().map(|Problem { pointer, message }| Mistake {
+            line: Some(self.outline.line(pointer)),
+            path: (!pointer.is_empty()).then(|| key_path(pointer)),
+            message: message.clone(),
+        });
+        placed.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     fn convert(&mut self, yaml: Yaml, pointer: &str, dir: &Path) -> Value {

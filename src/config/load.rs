@@ -12,7 +12,8 @@ use serde_json::Value;
 use super::conform::{Schema, note_altered_numbers};
 use super::document::{Document, read_file, read_text};
 use super::file::{self, AddressFile, ClusterFile, GroupSection};
-use super::problem::suggestion;
+use super::outline::Outline;
+use super::problem::{Mistake, suggestion};
 use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl};
 use crate::engine::ModuleSource;
 use crate::error::{Code, OrCode};
@@ -61,12 +62,22 @@ impl ClusterText {
     }
 
     pub fn cluster(&self) -> Result<Cluster> {
-        let mut document = self.document()?;
-        let groups = group_pointers(&document);
-        let templates = self.templates(&mut document, &groups)?;
-        check_groups(&mut document, &groups);
-        let hook_timeout = hook_timeout(&mut document);
-        let address = self.address_in(&mut document)?;
+        self.cluster_in(&mut self.document()?)
+    }
+
+    /// Those of the reasons why [`cluster`](Self::cluster) fails that have a place in this file.
+    pub fn mistakes(&self) -> Vec<Mistake> {
+        let Ok(mut document) = self.document() else { return Outline::read(&self.text).err().into_iter().collect() };
+        let _noted_in_the_document = self.cluster_in(&mut document);
+        document.mistakes()
+    }
+
+    fn cluster_in(&self, document: &mut Document) -> Result<Cluster> {
+        let groups = group_pointers(document);
+        let templates = self.templates(document, &groups)?;
+        check_groups(document, &groups);
+        let hook_timeout = hook_timeout(document);
+        let address = self.address_in(document)?;
         let (provider, layout, modules) = templates.context("a file without problems has templates")?;
         let file: ClusterFile = document.decode()?;
         let sections = [file.master_node_group].into_iter().chain(file.node_groups);

@@ -17,6 +17,6 @@ pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
 pub use file::{ExecutorSection, HooksSection, KubernetesSection, Resources};
 pub use load::{ClusterText, editor_schema};
 pub use node_template::{NodeTemplate, Taint, TaintEffect};
-pub use problem::suggestion;
+pub use problem::{Mistake, suggestion};
 pub use provider::{Layout, Manifest, Provider, Step};
 pub use store_url::StoreUrl;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, anyhow, bail};
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
-use super::problem::child;
+use super::problem::{Mistake, child};
 
 const DEEPEST: usize = 32;
 /// Counted with every alias expanded.
@@ -47,16 +47,16 @@ struct Reader {
 }
 
 impl Outline {
-    /// An error begins with its line.
-    pub fn read(text: &str) -> Result<Self> {
+    pub fn read(text: &str) -> Result<Self, Mistake> {
+        let at = |line, message| Mistake { line: Some(line), path: None, message };
         let mut reader = Reader::default();
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| match (error.marker().line(), error.info()) {
                 // The parser looks ahead, and so meets its own limit first.
-                (line, "recursion limit exceeded") => anyhow!("{line}: {}", too_deep()),
-                (line, why) => anyhow!("{line}: this is not valid YAML: {why}. Check the indentation and quotes."),
+                (line, "recursion limit exceeded") => at(line, too_deep()),
+                (line, why) => at(line, format!("this is not valid YAML: {why}. Check the indentation and quotes.")),
             })?;
-            reader.take(event, span.start.line()).map_err(|error| anyhow!("{}: {error}", span.start.line()))?;
+            reader.take(event, span.start.line()).map_err(|error| at(span.start.line(), error.to_string()))?;
         }
         Ok(reader.outline)
     }

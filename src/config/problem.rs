@@ -2,6 +2,26 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
+/// A mistake in a file, as it is reported.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Mistake {
+    pub line: Option<usize>,
+    /// Such as `nodeGroups[0].name`.
+    pub path: Option<String>,
+    pub message: String,
+}
+
+impl Mistake {
+    pub(super) fn in_file(&self, name: &str) -> String {
+        let line = self.line.map(|line| format!("{line}:")).unwrap_or_default();
+        // A key's line break must not read as the start of another mistake.
+        let path = self.path.as_ref().map(|path| format!(" {}:", path.replace('\n', "\\n"))).unwrap_or_default();
+        format!("{name}:{line}{path} {}", self.message)
+    }
+}
+
 /// `pointer` is a JSON pointer into the file.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {

@@ -103,6 +103,17 @@ fn validate_reports_mistakes_as_json() {
     let found = project.run("validate -o json").exits(1).json();
     assert_eq!((&found["valid"], &found["error"]["code"]), (&false.into(), &"invalid_input".into()));
     assert!(found["error"]["message"].as_str().unwrap().contains("Did you mean `zones`?"), "{found}");
+
+    let mistakes = |args| project.run(args).exits(1).json()["mistakes"].take();
+    project.edit("1 # workers", "-1");
+    let wanted = serde_json::json!([
+        {"line": 11, "path": "nodeGroups[0].replicas", "message": "-1 is less than the minimum of 0"},
+        {"line": 13, "path": "zone", "message": "unknown key. Did you mean `zones`?"},
+    ]);
+    assert_eq!(mistakes("validate -o json"), wanted);
+    project.edit("zone: c", "prefix: again");
+    assert_eq!(mistakes("validate -o json")[0]["line"], 13);
+    assert!(mistakes("validate -o json -f none.yaml")[0]["message"].as_str().unwrap().contains("doesn't exist"));
 }
 
 /// A release's files on loopback.
