@@ -17,6 +17,7 @@ use crate::pod::executor::PodOptions;
 use crate::shutdown::Shutdown;
 use crate::store::StoreUrl;
 
+const DEFAULT_FILE: &str = "cluster.yaml";
 const NO_EXECUTOR: &str =
     "`--executor kubernetes` needs an `executor` section in the cluster file, with a `namespace` and an `image`";
 
@@ -24,7 +25,7 @@ const NO_EXECUTOR: &str =
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// The cluster file; `-` is standard input
-    #[arg(short, long, global = true, env = "HULLCTL_FILE", default_value = "cluster.yaml")]
+    #[arg(short, long, global = true, env = "HULLCTL_FILE", default_value = DEFAULT_FILE)]
     pub file: PathBuf,
     /// The store, in place of the file's: a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE
     #[arg(long, global = true, env = "HULLCTL_STATE", value_name = "URL")]
@@ -85,6 +86,22 @@ pub struct Global {
     /// Say only warnings, errors and results
     #[arg(short, long, global = true, env = "HULLCTL_QUIET", value_parser = FalseyValueParser::new())]
     pub quiet: bool,
+}
+
+impl Global {
+    /// A command line to suggest. Pasted, it must mean this cluster, and not the default file's.
+    pub fn command_line(&self, command: &str) -> String {
+        let file =
+            (self.file != Path::new(DEFAULT_FILE)).then(|| format!(" -f {}", quoted(&self.file.to_string_lossy())));
+        let state = self.state.as_deref().map(|url| format!(" --state {}", quoted(url)));
+        format!("hullctl {command}{}{}", file.unwrap_or_default(), state.unwrap_or_default())
+    }
+}
+
+/// As one word for a shell.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "._/:-".contains(letter));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

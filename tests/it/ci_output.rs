@@ -70,3 +70,13 @@ fn with_json_logs_every_line_of_standard_error_is_json() {
         assert!(lines.iter().any(|line| line["message"].as_str().unwrap().contains(said)), "{log}");
     }
 }
+
+#[test]
+fn a_refusal_has_no_tally_and_a_suggested_command_names_the_same_cluster() {
+    let project = Project::local(first_engine(), 1, 1, "");
+    project.run("bootstrap").exits(1).says("  1 worker of type small (demo-worker-0)\n").never_says("not started");
+    project.run("bootstrap --yes --state other").exits(0).says("`hullctl status --state other`");
+    project.write("it's.yaml", &project.read("cluster.yaml").replace("worker-1", "worker-2"));
+    let check = project.run("check -f it's.yaml --state other").exits(2);
+    check.says(r"hullctl converge -f 'it'\''s.yaml' --state other --yes --allow-destructive");
+}

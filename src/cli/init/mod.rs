@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use self::draft::{Draft, MARK};
 use self::interview::Interview;
-use super::global::App;
+use super::global::{App, Global};
 use super::ui::{Text, counted, print_bytes};
 use crate::config::{ClusterText, Provider};
 use crate::error::{Code, OrCode, fail};
@@ -54,7 +54,7 @@ impl Args {
         }
         let written = std::fs::File::create_new(path).and_then(|mut new| new.write_all(file.text.as_bytes()));
         written.with_context(|| format!("can't write {}", path.display()))?;
-        next_steps(path, file.text.matches(MARK).count()).print().map(|()| 0)
+        next_steps(&app.global, file.text.matches(MARK).count()).print().map(|()| 0)
     }
 
     fn draft(&self, dir: &Path, asks: bool) -> Result<String> {
@@ -64,13 +64,12 @@ impl Args {
     }
 }
 
-fn next_steps(path: &Path, examples: usize) -> Text {
+fn next_steps(global: &Global, examples: usize) -> Text {
     let mut text = Text::default();
-    text.heading(format!("Wrote {}.", path.display()));
+    text.heading(format!("Wrote {}.", global.file.display()));
     if examples > 0 {
         text.line(format!("Give your own values on the {} marked REPLACE.", counted(examples, "line")));
     }
-    let same = if path == Path::new("cluster.yaml") { "" } else { ", with the same -f" };
-    text.line(format!("Look it over, then run `hullctl bootstrap`{same}."));
+    text.line(format!("Look it over, then run `{}`.", global.command_line("bootstrap")));
     text
 }

@@ -5,7 +5,7 @@ use console::{Style, Term};
 
 use super::text::{counted, listed};
 use super::{Text, log, markdown, print_bytes, print_json, summary};
-use crate::cli::global::{App, Format};
+use crate::cli::global::{App, Format, Global};
 use crate::error::{Code, Coded};
 use crate::operation::{Options, Report, Status, UnitStatus};
 use crate::schedule::Outcome;
@@ -14,9 +14,10 @@ use crate::schedule::Outcome;
 pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Report>) -> Result<u8> {
     let report = report.unwrap_or_else(Report::of_error);
     app.terminal.close();
-    let advice = advice(command, options, &report);
+    let next = next_command(&app.global, command, options);
+    let advice = advice(command, &next, &report);
     match app.global.output {
-        Format::Markdown => print_bytes(markdown::render(command, options, &report).as_bytes())?,
+        Format::Markdown => print_bytes(markdown::render(command, &next, &report).as_bytes())?,
         Format::Json => {
             print_json(&report)?;
             advice.plain().lines().for_each(|line| tracing::info!("{line}"));
@@ -28,6 +29,9 @@ pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Repo
                 Text::default()
             };
             tally(command, &report).into_iter().for_each(|line| text.heading(line));
+            if command == "bootstrap" && report.status == Status::InSync && !report.units.is_empty() {
+                text.line(format!("`{}` shows its nodes.", app.global.command_line("status")));
+            }
             text.append(advice);
             text.print()?;
         }
@@ -48,6 +52,10 @@ pub fn tally(command: &str, report: &Report) -> Option<String> {
     let ended = |outcome| units.iter().filter(|unit| unit.outcome == Some(outcome)).count();
     Some(match command {
         _ if units.is_empty() => return None,
+        // A refusal's own message says that nothing was changed.
+        _ if report.error.is_some() && ended(Outcome::NotStarted) + ended(Outcome::Unchanged) == units.len() => {
+            return None;
+        }
         _ if report.status == Status::InSync && found(UnitStatus::Ok) == units.len() => {
             format!("In sync: {all}, nothing to change.")
         }
@@ -59,9 +67,7 @@ pub fn tally(command: &str, report: &Report) -> Option<String> {
             )
         }
         "destroy" if report.status == Status::InSync => format!("Destroyed: {all}."),
-        "bootstrap" if report.status == Status::InSync => {
-            format!("The cluster is complete: {all}. `hullctl output` shows its addresses.")
-        }
+        "bootstrap" if report.status == Status::InSync => format!("The cluster is complete: {all}."),
         _ => {
             let counts = [
                 (ended(Outcome::Applied), "applied"),
@@ -76,13 +82,13 @@ pub fn tally(command: &str, report: &Report) -> Option<String> {
 }
 
 /// The command that applies what a report has left, with the flags that chose it.
-pub fn next_command(command: &str, options: &Options) -> String {
+pub fn next_command(global: &Global, command: &str, options: &Options) -> String {
     let only = options.only.iter().map(|name| format!(" --only {name}"));
     let replace = options.replace.iter().map(|name| format!(" --replace {name}"));
     let switches = [(options.skip_hooks, " --skip-hooks"), (options.upgrade_plugins, " --upgrade-plugins")];
     let flags: String =
         only.chain(replace).chain(switches.iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_string())).collect();
-    format!("hullctl {}{flags} --yes", if command == "check" { "converge" } else { command })
+    format!("{}{flags} --yes", global.command_line(if command == "check" { "converge" } else { command }))
 }
 
 /// The ID under which the operator can go on.
@@ -91,12 +97,12 @@ pub fn awaited_approval<'a>(command: &str, report: &'a Report) -> Option<&'a str
     report.approval_id.as_deref().filter(|_| is_awaited)
 }
 
-pub fn advice(command: &str, options: &Options, report: &Report) -> Text {
+/// `next` is the [`next_command`].
+pub fn advice(command: &str, next: &str, report: &Report) -> Text {
     let mut text = Text::default();
     report.notes.iter().for_each(|note| text.line(note));
     let mut text = text.fitted(&Term::stdout());
     if let Some(id) = awaited_approval(command, report) {
-        let next = next_command(command, options);
         text.line(format!("The destructive changes have the approval ID {id}."));
         text.line(format!("  to apply exactly these:  {next} --approve {id}"));
         text.line(format!("  to apply any:            {next} --allow-destructive"));

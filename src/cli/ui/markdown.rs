@@ -1,11 +1,11 @@
 //! A report as a pull-request comment. Whatever comes from a file, a cloud or a hook is set as code, in which nothing
 //! is a link, a mention or markup.
 
-use super::conclusion::{awaited_approval, errors, next_command, tally};
+use super::conclusion::{awaited_approval, errors, tally};
 use super::summary::{Fold, fold};
 use super::text::{listed, printable};
 use crate::error::Coded;
-use crate::operation::{Options, Report, Status};
+use crate::operation::{Report, Status};
 
 /// GitHub refuses a comment of more than 65,536 characters. These leave room for what the workflow adds.
 const ROOM_FOR_ERRORS: usize = 15_000;
@@ -13,7 +13,8 @@ const ROOM_FOR_NOTES: usize = 5_000;
 const ROOM_FOR_CHANGES: usize = 35_000;
 const LONGEST_TEXT: usize = 1_500;
 
-pub fn render(command: &str, options: &Options, report: &Report) -> String {
+/// `next` is the command that applies what the report has left.
+pub fn render(command: &str, next: &str, report: &Report) -> String {
     let verdict = match report.status {
         Status::InSync if command == "destroy" => "done",
         Status::InSync => "in sync",
@@ -24,7 +25,7 @@ pub fn render(command: &str, options: &Options, report: &Report) -> String {
     let mut blocks = vec![format!("### hullctl {command}: {verdict}")];
     blocks.extend(tally(command, report));
     if let Some(id) = awaited_approval(command, report) {
-        let apply = fenced(&format!("{} --approve {id}", next_command(command, options)));
+        let apply = fenced(&format!("{next} --approve {id}"));
         blocks.push(format!("The approval ID is `{id}`. To apply exactly these destructive changes:\n\n{apply}"));
     }
     blocks
@@ -135,7 +136,7 @@ mod tests {
                 seconds: 0.0,
             });
         }
-        let comment = render("check", &Options::default(), &report);
+        let comment = render("check", "hullctl converge --yes", &report);
         assert!(comment.len() < 64_000, "{}", comment.len());
         for kept in ["--approve 0123456789abcdef", "replace disk.data[4999]", "more don't fit here"] {
             assert!(comment.contains(kept), "{kept}");

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::conclusion::{advice, print_errors, tally};
+use super::conclusion::{advice, next_command, print_errors, tally};
 use super::{Text, print_bytes, summary};
-use crate::cli::global::Format;
+use crate::cli::global::{Format, Global};
 use crate::operation::{Options, Report};
 
 #[derive(Default)]
@@ -14,23 +14,23 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn print(&mut self, format: Format, report: &Report) -> Result<()> {
-        if format == Format::Json {
+    pub fn print(&mut self, global: &Global, report: &Report) -> Result<()> {
+        if global.output == Format::Json {
             print_bytes(format!("{}\n", serde_json::to_string(report)?).as_bytes())?;
         } else {
-            self.text(report).print()?;
+            self.text(global, report).print()?;
         }
         print_errors(report);
         Ok(())
     }
 
-    fn text(&mut self, report: &Report) -> Text {
+    fn text(&mut self, global: &Global, report: &Report) -> Text {
         let command = if report.units.iter().any(|unit| unit.outcome.is_some()) { "converge" } else { "check" };
         let tally = tally(command, report).unwrap_or_else(|| "The round has failed.".to_owned());
         let mut text = Text::default();
         text.heading(format!("{:.0} {tally}", jiff::Timestamp::now()));
         let mut findings = summary::render(&report.summary).fitted(&console::Term::stdout());
-        findings.append(advice(command, &Options::default(), report));
+        findings.append(advice(command, &next_command(global, command, &Options::default()), report));
         if std::mem::replace(&mut self.told, findings.plain()) != self.told {
             text.append(findings);
         }

@@ -57,14 +57,19 @@ pub fn render(summary: &Summary) -> Text {
         };
         text.styled(style.bold(), format!("{}:", section.title()));
         for fold in folds {
-            match &fold.changes()[..] {
+            let (changes, names) = (fold.changes(), fold.names());
+            if let (Some(name), [], [_]) = (&names, &changes[..], &fold.entries[..]) {
+                text.line(format!("  {} ({name})", fold.subject()));
+                continue;
+            }
+            match &changes[..] {
                 [only] => text.line(format!("  {}: {only}", fold.subject())),
                 several => {
                     text.line(format!("  {}{}", fold.subject(), if several.is_empty() { "" } else { ":" }));
                     several.iter().for_each(|change| text.line(format!("    {change}")));
                 }
             }
-            fold.names().into_iter().for_each(|names| text.styled(Style::new().dim(), format!("    ({names})")));
+            names.into_iter().for_each(|names| text.styled(Style::new().dim(), format!("    ({names})")));
         }
     }
     if !summary.deferred.is_empty() {

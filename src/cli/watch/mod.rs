@@ -58,7 +58,7 @@ impl Args {
             app.terminal.close();
             let round = metrics.count(&report, started.elapsed());
             page.send_replace(metrics.page(Some(round))?);
-            rounds.print(app.global.output, &report)?;
+            rounds.print(&app.global, &report)?;
             if shutdown.token().run_until_cancelled(tokio::time::sleep(self.interval)).await.is_none() {
                 return Ok(0);
             }
