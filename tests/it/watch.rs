@@ -106,6 +106,37 @@ fn watch_applies_harmless_changes_and_leaves_the_others() {
 }
 
 #[test]
+fn watch_leaves_a_left_over_state_and_the_hooks_that_a_replacement_owes() {
+    let more = "  - {name: old, replicas: 1}\n  - {name: new, replicas: 0}\nhooks:\n  \
+                ready: 'while [ -e \"hang-$HULLCTL_NODE-$HULLCTL_ACTION\" ]; do touch hanging; sleep 0.1; done'\n  \
+                after: 'echo \"$HULLCTL_NODE\" >>log'\n";
+    let project = Project::local(first_engine(), 1, 1, more).bootstrapped();
+    project.write("hang-demo-worker-0-replace", "");
+    let replacing = project.spawn("converge --yes --allow-destructive --replace demo-worker-0");
+    wait_until("the new machine is awaited", || project.path("hanging").exists());
+    replacing.signal(Signal::KILL);
+    replacing.wait();
+    project.remove("hang-demo-worker-0-replace");
+    project.write("pulled", &project.run("state pull demo-old-0").exits(0).stdout);
+    project.remove(".hullctl/demo/units/demo-old-0");
+    project.run("state push demo-old-0 pulled --yes").exits(0);
+    let unfinished = || project.run("status -o json").exits(0).json()["unfinished"].take();
+    let before = unfinished();
+    assert_eq!([&before[0]["kind"], &before[1]["kind"]], ["left_over", "hooks"], "{before}");
+
+    // The new node makes a round converge, and not only check.
+    project.remove("log");
+    edit(&project, &[("new, replicas: 0", "new, replicas: 1")]);
+    let watch = Watch::start(&project, "--converge");
+    watch.shows(&[&status("new-0", "ok"), &status("old-0", "changed"), &status("worker-0", "changed")]);
+    watch.running.signal(Signal::TERM);
+    watch.running.wait().exits(143);
+    assert_eq!((project.read("log").as_str(), unfinished()), ("demo-new-0\n", before));
+    project.run("converge --yes").exits(0);
+    assert_eq!(unfinished(), serde_json::json!([]));
+}
+
+#[test]
 fn a_watch_that_is_stopped_in_an_apply_saves_the_state_and_frees_the_lock() {
     let project = Project::gated(first_engine(), 1, 0, "").bootstrapped();
     project.write("hold-demo-worker-0", "");
