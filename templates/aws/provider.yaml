@@ -42,7 +42,7 @@ settings:
       type: string
       pattern: '^ssh-(rsa|ed25519) [A-Za-z0-9+/=]+'
     sshUser:
-      description: The images' login name, which scripts find as the base's output `ssh_user`.
+      description: The images' login name, for `hullctl output --inventory`. Scripts find it as the base's output `ssh_user`.
       type: string
       minLength: 1
     sshAllowList:
