@@ -59,7 +59,7 @@ const CLOUD_PATTERNS: [(Code, &str); 9] = [
     ),
     (
         Code::ConfigurationProblem,
-        r"\b(InvalidParameter(Value|Combination)?|InvalidAMIID\.\w+|InvalidSubnet\.(Range|Conflict)|InvalidVpc\.Range|InvalidKeyPair\.\w+|InvalidKey\.Format)\b|Invalid value for (input )?variable|Unsupported (argument|attribute|block type)|Missing required argument|No value for required variable|Reference to undeclared|Resource precondition failed",
+        r"\b(InvalidParameter(Value|Combination)?|InvalidAMIID\.\w+|InvalidSubnet\.(Range|Conflict)|InvalidVpc\.Range|InvalidKeyPair\.\w+|InvalidKey\.Format)\b|Invalid value for (input )?variable|Unsupported (argument|attribute|block type)|Missing required argument|No value for required variable|Reference to undeclared|Resource (pre|post)condition failed",
     ),
     (
         Code::RateLimited,

@@ -61,7 +61,7 @@ settings:
       type: string
       pattern: '^(ssh-(rsa|ed25519)|ecdsa-sha2-nistp[0-9]+) [A-Za-z0-9+/=]+'
     sshUser:
-      description: The images' login name, which scripts find as the base's output `ssh_user`.
+      description: The images' login name, for `hullctl output --inventory`. Scripts find it as the base's output `ssh_user`.
       type: string
       minLength: 1
     sshAllowList:
@@ -131,7 +131,7 @@ instanceClass:
     image:
       description: >-
         The name or ID of the image. A change replaces the machine. A newer image under the same name doesn't, and is
-        used for new and replaced machines. A name must still be found at every later run; an ID need not.
+        used for new and replaced machines. Once the cloud has renamed or retired it, only making a machine fails.
       type: string
       minLength: 1
       examples: [ubuntu-24.04]

@@ -39,10 +39,14 @@ impl Cloud {
         assert_eq!(private_address(&now[node]), private_address(&before[node]));
     }
 
+    fn delete_server(&self, node: &str) {
+        self.tenant.call("DELETE", "compute", &format!("/servers/{}", id(&self.servers()[node])), None);
+        wait_until("the server is gone", || !self.servers().contains_key(node));
+    }
+
     fn assert_deleted_server_is_found_and_mended(&self, node: &str) {
         let before = self.servers();
-        self.tenant.call("DELETE", "compute", &format!("/servers/{}", id(&before[node])), None);
-        wait_until("the server is gone", || !self.servers().contains_key(node));
+        self.delete_server(node);
         let check = self.project.run("check -o json").exits(2);
         assert_eq!(check.units("status", "changed"), [node], "{}", check.stdout);
         assert_eq!(check.unit(node)["changes"][0]["drifted"], true, "{}", check.stdout);
@@ -51,6 +55,13 @@ impl Cloud {
 
     fn assert_replacement_keeps_the_address(&self, node: &str) {
         self.assert_renews(node, &self.servers(), &format!("--allow-destructive --replace {node}"));
+    }
+
+    fn assert_replacement_is_refused_for_want_of_an_image(&self, node: &str) {
+        let before = id(&self.servers()[node]);
+        let run = self.project.run(&format!("converge --yes --allow-destructive --replace {node} -o json")).exits(1);
+        assert_eq!(run.says("no active image is named").unit(node)["error"]["code"], "configuration_problem");
+        assert_eq!(id(&self.servers()[node]), before);
     }
 
     /// `network` is the name of both the network and the subnet; `pool` and `router` are IDs, or empty.
@@ -87,6 +98,10 @@ impl Cloud {
 
     fn assert_in_sync_and_destroy_leaves_only_what_was_there(&self) {
         self.project.assert_in_sync();
+        self.assert_destroy_leaves_only_what_was_there();
+    }
+
+    fn assert_destroy_leaves_only_what_was_there(&self) {
         self.project.run("destroy --yes").exits(0);
         // Nova has a root volume deleted after its server has gone.
         wait_until("no volume is being deleted", || {
@@ -129,14 +144,16 @@ fn standard_resumes_after_a_quota_error_and_keeps_a_masters_data() {
 
 #[test]
 #[ignore = "needs OpenStack, its plugin and both engines"]
-fn standard_with_a_bastion_and_root_volumes_leaves_an_existing_router_alone() {
+fn standard_with_a_bastion_and_root_volumes_outlives_its_image_and_leaves_an_existing_router_alone() {
     let tenant = Tenant::create();
     let pool = id(&tenant.named("networks", "public"));
     let fields = json!({"name": "theirs", "external_gateway_info": {"network_id": pool}});
     let router = tenant.create_one("network", "/v2.0/routers", "router", fields);
+    let image = tenant.upload_image("passing");
     let cloud = Cloud::new("tofu", "examples/openstack.yaml", tenant);
     let options = format!("existingRouterId: {router}\n  bastion: {{flavor: m1.small, image: test}}");
     cloud.project.edit("masterAntiAffinity: soft", &options);
+    cloud.project.edit("image: test", "image: passing");
     cloud.project.edit("dataDiskSize: 10", "diskSize: 2");
     cloud.project.edit("replicas: 2", "replicas: 0");
     cloud.bootstrap();
@@ -149,27 +166,40 @@ fn standard_with_a_bastion_and_root_volumes_leaves_an_existing_router_alone() {
     let root = &cloud.tenant.call("GET", "volumev3", &format!("/volumes/{root}"), None)["volume"];
     assert_eq!((&master["image"], &root["bootable"], &root["size"]), (&json!(""), &json!("true"), &json!(2)));
 
+    cloud.tenant.deactivate_image(&image);
+    cloud.assert_replacement_is_refused_for_want_of_an_image("stack-master-0");
+    cloud.project.edit("replace-me", "another-key");
+    cloud.project.run("check --only base-infrastructure").exits(1).says("A new bastion is needed");
+    cloud.project.edit("another-key", "replace-me");
     cloud.assert_in_sync_and_destroy_leaves_only_what_was_there();
     assert_eq!(cloud.tenant.named("routers", "theirs")["external_gateway_info"]["network_id"], pool);
 }
 
 #[test]
 #[ignore = "needs OpenStack and its plugin"]
-fn existing_network_is_left_alone_and_a_newer_image_reaches_only_new_machines() {
+fn existing_network_is_left_alone_and_only_new_machines_need_the_newest_image() {
     let tenant = Tenant::create();
     let network = tenant.create_one("network", "/v2.0/networks", "network", json!({"name": "shared"}));
     let subnet = json!({"name": "shared", "network_id": network, "ip_version": 4, "cidr": "192.168.7.0/24"});
     tenant.create_one("network", "/v2.0/subnets", "subnet", subnet);
+    let older = tenant.upload_image("rolling");
     let cloud = Cloud::new("terraform", "examples/openstack-existing-network.yaml", tenant);
+    cloud.project.edit("image: test", "image: rolling");
     cloud.bootstrap();
     cloud.assert_status_has_the_ids_of_the_api("guest", "shared", "", "");
     assert!(cloud.servers().values().all(|server| private_address(server).starts_with("192.168.7.")));
 
-    let newer = cloud.tenant.upload_image("test");
+    let newer = cloud.tenant.upload_image("rolling");
     cloud.assert_deleted_server_is_found_and_mended("guest-worker-0");
     let has_newer = |node| cloud.tenant.named("servers", node)["image"]["id"] == newer;
     assert!(has_newer("guest-worker-0") && !has_newer("guest-master-0"));
     cloud.assert_replacement_keeps_the_address("guest-master-0");
     assert!(has_newer("guest-master-0"));
-    cloud.assert_in_sync_and_destroy_leaves_only_what_was_there();
+
+    [older, newer].iter().for_each(|image| cloud.tenant.deactivate_image(image));
+    cloud.assert_replacement_is_refused_for_want_of_an_image("guest-master-0");
+    cloud.project.assert_in_sync();
+    // Even a server that has vanished, and that can't be made again, doesn't stand in the way.
+    cloud.delete_server("guest-worker-0");
+    cloud.assert_destroy_leaves_only_what_was_there();
 }

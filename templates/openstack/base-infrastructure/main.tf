@@ -17,7 +17,7 @@ provider "openstack" {
 locals {
   prefix      = var.cluster.prefix
   description = "Kubernetes cluster ${local.prefix} (${var.cluster.uuid})"
-  uuid        = "^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
+  uuid        = "^[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
 
   own_network = var.cluster.layout == "standard"
   own_router  = local.own_network && !can(var.settings.existingRouterId)
@@ -166,17 +166,18 @@ resource "openstack_networking_port_v2" "bastion" {
   }
 }
 
-data "openstack_images_image_v2" "bastion" {
-  count       = local.has_bastion && !can(regex(local.uuid, var.settings.bastion.image)) ? 1 : 0
-  name        = var.settings.bastion.image
-  most_recent = true
+# A list, which may be empty: clouds rename and retire images, and a server that exists no longer needs its own.
+data "openstack_images_image_ids_v2" "bastion" {
+  count = local.has_bastion && !can(regex(local.uuid, var.settings.bastion.image)) ? 1 : 0
+  name  = var.settings.bastion.image
+  sort  = "created_at:desc"
 }
 
 resource "openstack_compute_instance_v2" "bastion" {
   count        = local.has_bastion ? 1 : 0
   name         = "${local.prefix}-bastion"
   flavor_name  = var.settings.bastion.flavor
-  image_id     = coalesce(one(data.openstack_images_image_v2.bastion[*].id), var.settings.bastion.image)
+  image_id     = try(regex(local.uuid, var.settings.bastion.image), data.openstack_images_image_ids_v2.bastion[0].ids[0], "missing")
   key_pair     = local.key_name
   config_drive = var.settings.configDrive
   metadata     = merge(var.settings.tags, { "hullctl:cluster" = local.prefix, "hullctl:uuid" = var.cluster.uuid })
@@ -190,6 +191,12 @@ resource "openstack_compute_instance_v2" "bastion" {
 
   lifecycle {
     ignore_changes = [image_id, config_drive]
+
+    # Only a server that is to be made takes the new value, so this stops just that plan, before the old server is deleted.
+    postcondition {
+      condition     = self.image_id != "missing"
+      error_message = "A new bastion is needed, and no active image is named \"${var.settings.bastion.image}\". Give settings.bastion.image a current name or an ID."
+    }
   }
 
   # The router serves the metadata.

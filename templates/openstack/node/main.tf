@@ -16,7 +16,7 @@ locals {
   description = "Node ${var.node.name} of Kubernetes cluster ${var.cluster.prefix} (${var.cluster.uuid})"
 
   image_is_id = can(regex("^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$", local.class.image))
-  image_id    = local.image_is_id ? local.class.image : data.openstack_images_image_v2.node[0].id
+  image_id    = local.image_is_id ? local.class.image : try(data.openstack_images_image_ids_v2.node[0].ids[0], "missing")
 
   root_size       = try(local.class.diskSize, null)
   volume_type     = try(local.class.diskType, null)
@@ -31,10 +31,11 @@ locals {
   })
 }
 
-data "openstack_images_image_v2" "node" {
-  count       = local.image_is_id ? 0 : 1
-  name        = local.class.image
-  most_recent = true
+# A list, which may be empty: clouds rename and retire images, and a server that exists no longer needs its own.
+data "openstack_images_image_ids_v2" "node" {
+  count = local.image_is_id ? 0 : 1
+  name  = local.class.image
+  sort  = "created_at:desc"
 }
 
 resource "openstack_networking_port_v2" "node" {
@@ -153,5 +154,11 @@ resource "openstack_compute_instance_v2" "node" {
     # These matter at first boot only. A replacement takes the new values.
     ignore_changes       = [user_data, key_pair, config_drive, image_id, block_device]
     replace_triggered_by = [terraform_data.disks]
+
+    # Only a server that is to be made takes the new value, so this stops just that plan, before the old server is deleted.
+    postcondition {
+      condition     = !contains(self.block_device[*].uuid, "missing")
+      error_message = "A new machine is needed, and no active image is named \"${local.class.image}\". Give instanceClass.image a current name or an ID."
+    }
   }
 }

@@ -78,6 +78,11 @@ impl Tenant {
         image
     }
 
+    /// As a cloud's administrator retires one.
+    pub fn deactivate_image(&self, image: &str) {
+        Self::log_in("admin").call("POST", "image", &format!("/v2/images/{image}/actions/deactivate"), None);
+    }
+
     pub fn set_network_quota(&self, kind: &str, limit: u32) {
         let path = format!("/v2.0/quotas/{}", id(&self.scope["project"]));
         Self::log_in("admin").call("PUT", "network", &path, Some(json!({"quota": {kind: limit}})));
