@@ -46,6 +46,11 @@ pub(super) struct SavedPlan {
 }
 
 impl Job {
+    /// One that deletes and replaces nothing of its own accord.
+    pub fn new(unit: &str, module: Arc<ModuleSource>, variables: Variables, state: Option<State>) -> Self {
+        Self { unit: unit.to_owned(), module, variables, state, destroy: false, replace: Vec::new() }
+    }
+
     pub fn declared_variables(&self) -> Variables {
         self.variables.clone().into_iter().filter(|(name, _)| self.module.declares(name)).collect()
     }

@@ -69,14 +69,7 @@ async fn import(registry: &Registry, unit: &str, address: &str, entry: &JournalE
     let stored = context.ledger.unit(unit);
     let inputs = stored.record.as_ref().expect("the caller has checked").latest_inputs();
     let (module, variables) = (context.ledger.module(&inputs.module).await?, inputs.variables.clone());
-    let mut job = Job {
-        unit: unit.to_owned(),
-        module,
-        variables,
-        state: stored.state.clone(),
-        destroy: false,
-        replace: Vec::new(),
-    };
+    let mut job = Job::new(unit, module, variables, stored.state.clone());
     let stop = context.shutdown.token().clone();
     let control = Control { unit: unit.to_owned(), stop, timeout: context.timeout, operator: context.operator.clone() };
     if job.state.iter().flat_map(State::instances).any(|old| old.address == address) {

@@ -162,14 +162,7 @@ pub async fn exec(session: &Session, cluster: Option<&Cluster>, unit: &str, args
         let (module, variables) = inputs(ledger, wanted.as_deref(), unit).await?;
         let stored = ledger.unit(unit);
         stored.unreadable.clone().map_or(Ok(()), Err)?;
-        let job = Job {
-            unit: unit.to_owned(),
-            module,
-            variables,
-            state: stored.state.clone(),
-            destroy: false,
-            replace: Vec::new(),
-        };
+        let job = Job::new(unit, module, variables, stored.state.clone());
         executor.exec(&job, args, stop).await
     };
     session.locked("exec", work).await

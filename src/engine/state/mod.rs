@@ -1,5 +1,8 @@
 //! The engines' state file. hullctl reads it directly, and edits it only to renumber it or to rename plugins.
 
+mod format;
+mod mend;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
@@ -7,8 +10,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-
-use crate::error::fail;
 
 /// A complete state file. An empty or half-written one can't be made into this type.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,60 +43,6 @@ pub struct Instance {
     pub tainted: bool,
 }
 
-#[derive(Deserialize)]
-struct File {
-    version: u64,
-    serial: u64,
-    #[serde(default)]
-    lineage: String,
-    #[serde(default)]
-    outputs: BTreeMap<String, Output>,
-    resources: Option<Vec<Resource>>,
-    #[serde(default)]
-    modules: Vec<OldModule>,
-}
-
-#[derive(Deserialize)]
-struct Resource {
-    module: Option<String>,
-    mode: String,
-    r#type: String,
-    name: String,
-    #[serde(default)]
-    provider: String,
-    instances: Vec<ResourceInstance>,
-}
-
-#[derive(Deserialize)]
-struct ResourceInstance {
-    index_key: Option<Value>,
-    status: Option<String>,
-    #[serde(default, alias = "attributes_flat")]
-    attributes: Identified,
-}
-
-#[derive(Default, Deserialize)]
-struct Identified {
-    #[serde(default)]
-    id: Value,
-}
-
-/// Formats 2 and 3.
-#[derive(Deserialize)]
-struct OldModule {
-    #[serde(default)]
-    outputs: BTreeMap<String, Output>,
-    #[serde(default)]
-    resources: BTreeMap<String, OldResource>,
-}
-
-#[derive(Deserialize)]
-struct OldResource {
-    r#type: String,
-    #[serde(default)]
-    primary: Identified,
-}
-
 impl Instance {
     /// As [`Change::identity`](super::Change::identity) has it for an object with an id.
     pub fn identity(&self) -> String {
@@ -103,61 +50,10 @@ impl Instance {
     }
 }
 
-impl Identified {
-    fn id(&self) -> Option<String> {
-        self.id.as_str().map(str::to_owned)
-    }
-}
-
-impl Resource {
-    /// The address in `provider["ADDRESS"]`, unless it is built in or from before plugins had namespaces.
-    fn plugin(&self) -> Option<&str> {
-        let (address, _) = self.provider.split_once("provider[\"")?.1.split_once('"')?;
-        (!address.starts_with("terraform.io/builtin/") && !address.contains("/-/")).then_some(address)
-    }
-
-    fn instance(&self, instance: &ResourceInstance) -> Instance {
-        let module = self.module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
-        let key = instance.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default();
-        Instance {
-            address: format!("{module}{}.{}{key}", self.r#type, self.name),
-            resource_type: self.r#type.clone(),
-            id: instance.attributes.id(),
-            tainted: instance.status.as_deref() == Some("tainted"),
-        }
-    }
-}
-
 impl State {
     /// Errors never quote the file, which holds secrets.
     pub fn parse(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        let Ok(text) = String::from_utf8(bytes.into()) else { fail!(UnreadableState, "it is not UTF-8 text") };
-        if text.trim().is_empty() {
-            fail!(UnreadableState, "it is empty");
-        }
-        let file: File = match serde_json::from_str(&text) {
-            Ok(file) => file,
-            Err(error) if error.is_eof() => fail!(UnreadableState, "it is cut off at line {}", error.line()),
-            Err(error) => {
-                fail!(UnreadableState, "it is not a state file (line {}, column {})", error.line(), error.column())
-            }
-        };
-        let mut parsed = Parsed {
-            text,
-            serial: file.serial,
-            lineage: file.lineage,
-            outputs: file.outputs,
-            instances: Vec::new(),
-            types: BTreeSet::new(),
-            plugins: BTreeSet::new(),
-        };
-        match (file.version, file.resources) {
-            (4, Some(resources)) => parsed.add_resources(&resources),
-            (4, None) => fail!(UnreadableState, "it has no list of resources"),
-            (2 | 3, _) => parsed.add_old_modules(file.modules),
-            (version, _) => fail!(UnreadableState, "it has state format {version}, and only 2 to 4 are known"),
-        }
-        Ok(Self(Arc::new(parsed)))
+        Parsed::read(bytes.into()).map(|parsed| Self(Arc::new(parsed)))
     }
 
     /// The start of a new lineage. Having one from the start ties a unit's first plan to that unit.
@@ -237,20 +133,6 @@ impl State {
         Self::parse(serde_json::to_vec_pretty(&document)?)
     }
 
-    /// Renames the plugins that Terraform 0.12 or the other engine wrote down under an address that `registry`'s
-    /// engine can't use. `plugins` are the addresses that the module does use. `None` if none needs it.
-    pub fn with_plugins_mended(&self, registry: &str, plugins: &[&str]) -> Result<Option<Self>> {
-        let mut document = self.document();
-        let mut mended = false;
-        for resource in document.get_mut("resources").and_then(Value::as_array_mut).into_iter().flatten() {
-            if let Some(new) = resource["provider"].as_str().and_then(|old| mend_plugin(old, registry, plugins)) {
-                resource["provider"] = json!(new);
-                mended = true;
-            }
-        }
-        mended.then(|| Self::parse(serde_json::to_vec(&document)?)?.succeeding(self)).transpose()
-    }
-
     /// The full addresses of the plugins that an engine needs for this state.
     pub fn plugins(&self) -> &BTreeSet<String> {
         &self.0.plugins
@@ -258,29 +140,6 @@ impl State {
 
     fn document(&self) -> Value {
         serde_json::from_str(&self.0.text).unwrap_or_default()
-    }
-}
-
-impl Parsed {
-    fn add_resources(&mut self, resources: &[Resource]) {
-        for resource in resources {
-            self.types.insert(resource.r#type.clone());
-            self.plugins.extend(resource.plugin().map(str::to_owned));
-            if resource.mode == "managed" {
-                self.instances.extend(resource.instances.iter().map(|instance| resource.instance(instance)));
-            }
-        }
-    }
-
-    fn add_old_modules(&mut self, modules: Vec<OldModule>) {
-        self.outputs = modules.first().map(|root| root.outputs.clone()).unwrap_or_default();
-        for (address, resource) in modules.into_iter().flat_map(|module| module.resources) {
-            self.types.insert(resource.r#type.clone());
-            if !address.starts_with("data.") {
-                let id = resource.primary.id();
-                self.instances.push(Instance { address, resource_type: resource.r#type, id, tainted: false });
-            }
-        }
     }
 }
 
@@ -293,30 +152,6 @@ fn follow<'a>(value: &'a Value, step: &Value) -> &'a Value {
         Value::String(key) => &value[key],
         index => index.as_u64().map_or(&Value::Null, |index| &value[index as usize]),
     }
-}
-
-/// `reference` is `[module.m.]provider.aws[.alias]` from 0.12, or `[module.m.]provider["host/namespace/aws"][.alias]`.
-fn mend_plugin(reference: &str, registry: &str, plugins: &[&str]) -> Option<String> {
-    let modern = |name: &str| match plugins.iter().find(|address| address.rsplit('/').next() == Some(name)) {
-        Some(address) => (*address).to_owned(),
-        None if name == "terraform" => "terraform.io/builtin/terraform".to_owned(),
-        None if name == "openstack" => format!("{registry}/terraform-provider-openstack/openstack"),
-        None => format!("{registry}/hashicorp/{name}"),
-    };
-    let Some((module, rest)) = reference.split_once("provider[\"") else {
-        let (module, rest) = reference.rsplit_once("provider.")?;
-        let (name, alias) = rest.split_at(rest.find('.').unwrap_or(rest.len()));
-        return Some(format!("{module}provider[\"{}\"]{alias}", modern(name)));
-    };
-    let (address, alias) = rest.split_once("\"]")?;
-    let (host, path) = address.split_once('/')?;
-    let foreign = super::Kind::ALL.iter().any(|kind| kind.registry() == host) && host != registry;
-    let mended = match path.strip_prefix("-/") {
-        Some(name) => modern(name),
-        None if foreign && !plugins.contains(&address) => format!("{registry}/{path}"),
-        None => return None,
-    };
-    Some(format!("{module}provider[\"{mended}\"]{alias}"))
 }
 
 impl PartialEq for State {
@@ -384,16 +219,5 @@ mod tests {
     fn format_3_keeps_its_outputs_in_the_first_module() {
         let state = json!({"version": 3, "serial": 1, "modules": [{"outputs": {"ip": {"value": "10.0.0.1"}}}]});
         assert_eq!(State::parse(state.to_string()).unwrap().output_values(false)["ip"], "10.0.0.1");
-    }
-
-    #[test]
-    fn old_and_foreign_plugin_addresses_are_mended() {
-        let mend = |reference| mend_plugin(reference, "registry.terraform.io", &["example.com/own/thing"]);
-        let aws = r#"provider["registry.terraform.io/hashicorp/aws"]"#;
-        assert_eq!(mend("module.m.provider.aws.east").unwrap(), format!("module.m.{aws}.east"));
-        assert_eq!(mend(r#"provider["registry.terraform.io/-/aws"]"#).unwrap(), aws);
-        assert_eq!(mend(r#"provider["registry.opentofu.org/hashicorp/aws"]"#).unwrap(), aws);
-        assert_eq!(mend("provider.thing").unwrap(), r#"provider["example.com/own/thing"]"#);
-        assert_eq!(mend(aws), None);
     }
 }

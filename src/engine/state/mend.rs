@@ -1,0 +1,63 @@
+//! Plugin addresses that another engine wrote.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::State;
+use crate::engine::Kind;
+
+impl State {
+    /// Renames the plugins that Terraform 0.12 or the other engine wrote down under an address that `registry`'s
+    /// engine can't use. `plugins` are the addresses that the module does use. `None` if none needs it.
+    pub fn with_plugins_mended(&self, registry: &str, plugins: &[&str]) -> Result<Option<Self>> {
+        let mut document = self.document();
+        let mut mended = false;
+        for resource in document.get_mut("resources").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(new) = resource["provider"].as_str().and_then(|old| mend_plugin(old, registry, plugins)) {
+                resource["provider"] = json!(new);
+                mended = true;
+            }
+        }
+        mended.then(|| Self::parse(serde_json::to_vec(&document)?)?.succeeding(self)).transpose()
+    }
+}
+
+/// `reference` is `[module.m.]provider.aws[.alias]` from 0.12, or `[module.m.]provider["host/namespace/aws"][.alias]`.
+fn mend_plugin(reference: &str, registry: &str, plugins: &[&str]) -> Option<String> {
+    let modern = |name: &str| match plugins.iter().find(|address| address.rsplit('/').next() == Some(name)) {
+        Some(address) => (*address).to_owned(),
+        None if name == "terraform" => "terraform.io/builtin/terraform".to_owned(),
+        None if name == "openstack" => format!("{registry}/terraform-provider-openstack/openstack"),
+        None => format!("{registry}/hashicorp/{name}"),
+    };
+    let Some((module, rest)) = reference.split_once("provider[\"") else {
+        let (module, rest) = reference.rsplit_once("provider.")?;
+        let (name, alias) = rest.split_at(rest.find('.').unwrap_or(rest.len()));
+        return Some(format!("{module}provider[\"{}\"]{alias}", modern(name)));
+    };
+    let (address, alias) = rest.split_once("\"]")?;
+    let (host, path) = address.split_once('/')?;
+    let foreign = Kind::ALL.iter().any(|kind| kind.registry() == host) && host != registry;
+    let mended = match path.strip_prefix("-/") {
+        Some(name) => modern(name),
+        None if foreign && !plugins.contains(&address) => format!("{registry}/{path}"),
+        None => return None,
+    };
+    Some(format!("{module}provider[\"{mended}\"]{alias}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_foreign_plugin_addresses_are_mended() {
+        let mend = |reference| mend_plugin(reference, "registry.terraform.io", &["example.com/own/thing"]);
+        let aws = r#"provider["registry.terraform.io/hashicorp/aws"]"#;
+        assert_eq!(mend("module.m.provider.aws.east").unwrap(), format!("module.m.{aws}.east"));
+        assert_eq!(mend(r#"provider["registry.terraform.io/-/aws"]"#).unwrap(), aws);
+        assert_eq!(mend(r#"provider["registry.opentofu.org/hashicorp/aws"]"#).unwrap(), aws);
+        assert_eq!(mend("provider.thing").unwrap(), r#"provider["example.com/own/thing"]"#);
+        assert_eq!(mend(aws), None);
+    }
+}
