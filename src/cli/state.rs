@@ -120,7 +120,7 @@ impl Args {
                 }
                 state::migrate(&replacing.on(session), target.open().await?).await?;
                 Text::of(format!(
-                    "The cluster is now in {target}. Set `state.store` to that, and take it out of `state.mirrors`."
+                    "The cluster is now in {target}. Set `state.store` to that wherever hullctl runs; it can't be among `state.mirrors` too."
                 ))
                 .print()?;
             }
@@ -147,8 +147,14 @@ async fn history(ledger: &Ledger, unit: &str) -> Result<Vec<Value>> {
         let (serial, resources) = size(state);
         json!({"version": version, "keptAt": kept_at, "serial": serial, "resources": resources, "before": before})
     };
-    let kept = ledger.history(unit).await?.into_iter().map(|(number, past)| {
-        row(json!(number), Some(format!("{:.0}", past.kept_at)), State::parse(past.state).ok().as_ref(), &past.reason)
+    let kept = ledger.history(unit).await?.into_iter().map(|(number, past)| match past {
+        Some(past) => row(
+            json!(number),
+            Some(format!("{:.0}", past.kept_at)),
+            State::parse(past.state).ok().as_ref(),
+            &past.reason,
+        ),
+        None => row(json!(number), None, None, "(damaged)"),
     });
     let stored = ledger.unit(unit);
     let rows: Vec<_> = kept

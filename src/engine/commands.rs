@@ -1,12 +1,11 @@
 //! The engine commands that hullctl runs on a unit.
 
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
@@ -109,7 +108,7 @@ impl Driver {
     pub async fn edit_state(&self, job: &Job, args: &[String], stop: &CancellationToken) -> Result<State> {
         let (folder, _scratch) = self.scratch(job)?;
         let (module, view) = self.private_view(job, folder.path(), stop).await?;
-        let mut command = self.command(&module, view.path(), job, Purpose::Plan).await;
+        let mut command = self.command(&module, &view, job, Purpose::Plan).await;
         command.args(args).arg("-no-color");
         let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
         if !transcript.status.success() {
@@ -127,9 +126,9 @@ impl Driver {
         stop: &CancellationToken,
     ) -> Result<ExitStatus> {
         let (_module, view) = self.private_view(job, folder, stop).await?;
-        let mut command = self.engine.command(view.path());
+        let mut command = self.engine.command(&view);
         command.args(args);
-        process::run_attached(command, stop).await
+        process::run_attached(command, folder, stop).await
     }
 
     /// The job's state as this engine can use it, or the start of a new one.
@@ -147,17 +146,23 @@ impl Driver {
         failure
     }
 
-    /// A sibling of the module's directory in which the unit's state and variables have the engine's default names,
-    /// so that any command finds them, also one that has no flag for them.
-    async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, TempDir)> {
+    /// A likeness of the module's directory within `folder`, in which the unit's state and variables have the engine's
+    /// default names, so that any command finds them, also one that has no flag for them.
+    async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, PathBuf)> {
         let module = self.module_of(job, stop).await?;
         files::write(&folder.join(STATE_FILE), self.starting_state(job, stop).await?.bytes())?;
-        let view = files::temporary_folder(module.dir.parent().context("a module has a parent")?, ".view-")?;
-        symlink(folder.join(STATE_FILE), view.path().join(STATE_FILE))?;
-        files::write(&view.path().join(VARIABLES_FILE), &serde_json::to_vec(&job.declared_variables())?)?;
-        for entry in std::fs::read_dir(&module.dir)? {
-            let entry = entry?;
-            symlink(entry.path(), view.path().join(entry.file_name()))?;
+        let view = folder.join("view").join(&job.module.root);
+        files::create_folder(&view)?;
+        symlink(folder.join(STATE_FILE), view.join(STATE_FILE))?;
+        files::write(&view.join(VARIABLES_FILE), &serde_json::to_vec(&job.declared_variables())?)?;
+        // The folders around it too, for the child modules.
+        let depth = Path::new(&job.module.root).components().count();
+        for (original, likeness) in module.dir.ancestors().zip(view.ancestors()).take(depth + 1) {
+            for name in std::fs::read_dir(original)?.flatten().map(|entry| entry.file_name()) {
+                if !likeness.join(&name).exists() {
+                    symlink(original.join(&name), likeness.join(&name))?;
+                }
+            }
         }
         Ok((module, view))
     }

@@ -63,7 +63,8 @@ impl ModuleCache<'_> {
     /// The module, if it is there with plugins that `pins` admit and that nothing has touched since.
     pub fn find(&self, source: &ModuleSource, pins: &Pins) -> Option<Module> {
         let candidates = std::fs::read_dir(self.home(source)).ok()?.flatten();
-        let mut modules = candidates.filter_map(|entry| open(&entry.path(), source).ok());
+        let whole = candidates.filter(|entry| source.missing_in(&entry.path()).next().is_none());
+        let mut modules = whole.filter_map(|entry| open(&entry.path(), source).ok());
         modules.find(|module| pins.admit(module.pins()) && module.is_untouched())
     }
 
@@ -88,7 +89,8 @@ impl ModuleCache<'_> {
         files::write(&staging.path().join(MANIFEST), &serde_json::to_vec(&manifest)?)?;
         files::create_folder(&self.home(source))?;
         if target.join(MANIFEST).exists() {
-            // Keep the working directory, in which units may have written files, and renew only its plugins.
+            // Keep the working directory, in which units may have written files, and renew only its own.
+            source.write_to(&target)?;
             let plugins = Path::new(&source.root).join(".terraform");
             let _ = std::fs::remove_dir_all(target.join(&plugins));
             if staging.path().join(&plugins).exists() {

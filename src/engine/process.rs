@@ -84,7 +84,11 @@ pub(super) async fn capture(mut command: Command) -> Result<(Vec<u8>, Transcript
 }
 
 /// Runs the engine on hullctl's own input and output.
-pub(super) async fn run_attached(mut command: Command, stop: &CancellationToken) -> Result<ExitStatus> {
+pub(super) async fn run_attached(mut command: Command, folder: &Path, stop: &CancellationToken) -> Result<ExitStatus> {
+    // The engine inherits the lock that `is_running` looks for, though its output goes elsewhere.
+    let lock = files::open(&folder.join(STDOUT))?;
+    lock.lock()?;
+    rustix::io::fcntl_setfd(&lock, rustix::io::FdFlags::empty())?;
     // Only the terminal's own process group may read from it, and that group gets Ctrl-C without our help.
     let on_terminal = rustix::termios::isatty(std::io::stdin());
     if !on_terminal {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::Pins;
+use super::pins::LOCK_FILE;
 use crate::error::fail;
 use crate::files;
 
@@ -108,8 +109,16 @@ impl ModuleSource {
         files::digest(format!("{}{}", self.digest, json!(pins)))
     }
 
+    /// The files that `folder` doesn't have as they are here. The lock file is the engine's to change.
+    pub(super) fn missing_in<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a String, &'a SourceFile)> {
+        let is_there = move |name: &str, file: &SourceFile| {
+            std::fs::read(folder.join(name)).is_ok_and(|found| found == file.content)
+        };
+        self.files.iter().filter(move |(name, file)| !name.ends_with(LOCK_FILE) && !is_there(name, file))
+    }
+
     pub(super) fn write_to(&self, folder: &Path) -> Result<()> {
-        for (name, file) in &self.files {
+        for (name, file) in self.missing_in(folder) {
             let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
             ensure!(stays_inside, "the template file {name} is outside its folder");
             let path = folder.join(name);

@@ -12,7 +12,7 @@ use crate::engine::{Job, ModuleSource, State, Variables};
 use crate::error::{Coded, fail};
 use crate::runner::{Executor, Question};
 use crate::schedule::split_name;
-use crate::store::{Journal, Ledger, Store, StoreUrl, UnitRecord};
+use crate::store::{Ledger, Store, StoreUrl, StoredUnit, UnitRecord};
 
 /// Fails, with the nearest name, unless the loaded store has this unit.
 pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
@@ -59,13 +59,9 @@ pub async fn check_outside(store: &str, cluster: &Cluster, advice: &str) -> Resu
 pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force: bool) -> Result<()> {
     let session = &session.scope();
     let work = async {
-        prepare(session, unit).await?;
-        if let Some(own) = session
-            .ledger
-            .unit(unit)
-            .state
-            .as_ref()
-            .filter(|own| own.lineage() != state.lineage() && !own.is_empty() && !force)
+        let best = prepare(session, unit).await?;
+        if let Some(own) =
+            best.state.as_ref().filter(|own| own.lineage() != state.lineage() && !own.is_empty() && !force)
         {
             fail!(
                 Refused,
@@ -74,7 +70,7 @@ pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force:
                 own.lineage()
             );
         }
-        replace(session, unit, state, None, "push", yes).await
+        replace(session, unit, best, state, "push", yes).await
     };
     session.locked("state push", work).await
 }
@@ -84,14 +80,17 @@ pub async fn restore(session: &Session, unit: &str, version: &str, yes: bool) ->
     let session = &session.scope();
     let work = async {
         session.ledger.cluster()?;
-        prepare(session, unit).await?;
+        let mut best = prepare(session, unit).await?;
         let (state, record) = session.ledger.version(unit, version).await?;
-        replace(session, unit, state, record, "restore", yes).await
+        let restored = |past| UnitRecord { owed: best.owed().cloned(), changed_at: jiff::Timestamp::now(), ..past };
+        best.record = record.map(restored).or(best.record);
+        replace(session, unit, best, state, "restore", yes).await
     };
     session.locked("state restore", work).await
 }
 
-async fn prepare(session: &Session, unit: &str) -> Result<()> {
+/// The unit, as far as it can be known.
+async fn prepare(session: &Session, unit: &str) -> Result<StoredUnit> {
     let ledger = &session.ledger;
     // A store that has no cluster yet may be given states, which bootstrap then offers to use.
     let record = ledger.record().map(|_| ledger.cluster()).transpose()?;
@@ -102,19 +101,18 @@ async fn prepare(session: &Session, unit: &str) -> Result<()> {
         let executor = session.local_executor(&record.uuid, Some(record.engine), &record.plugins).await?;
         executor.collect(session.lock_timeout, session.shutdown.token()).await?;
     }
-    Ok(())
+    ledger.salvaged(unit).await
 }
 
 async fn replace(
     session: &Session,
     unit: &str,
+    stored: StoredUnit,
     state: State,
-    record: Option<UnitRecord>,
     reason: &str,
     yes: bool,
 ) -> Result<()> {
     let (ledger, stop) = (&session.ledger, session.shutdown.token());
-    let stored = ledger.unit(unit);
     let tracked = stored.state.iter().chain(stored.set_aside.values()).flat_map(State::instances);
     let (mut forgotten, redactor) = (Vec::new(), stored.redactor());
     for one in tracked.filter(|one| !state.tracks(one)) {
@@ -135,16 +133,8 @@ async fn replace(
         fail!(Declined, "the state of {unit} is left as it was");
     }
 
-    ledger.keep_version(unit, reason).await?;
-    let next = stored.state.as_ref().map(|own| state.succeeding(own)).transpose()?.unwrap_or(state);
-    ledger.save_state(unit, &next).await?;
-    if let Some(past) = record {
-        let owed = stored.owed().cloned();
-        ledger.save_record(unit, &UnitRecord { owed, changed_at: jiff::Timestamp::now(), ..past }).await?;
-    }
-    ledger.retire_set_aside(unit).await?;
-    ledger.close_journal(unit, stored.journal.clone().unwrap_or_else(Journal::default)).await?;
-    tracing::info!("{unit} now has this state, as serial {}. `hullctl check` shows what that means.", next.serial());
+    let serial = ledger.replace_state(unit, stored, state, reason).await?;
+    tracing::info!("{unit} now has this state, as serial {serial}. `hullctl check` shows what that means.");
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use crate::engine::State;
 use crate::files::digest;
 use crate::schedule::{Class, Outcome, Policy};
 use crate::shutdown::ShutdownHook;
-use crate::store::{Inputs, NodeAction, Owed, UnitRecord};
+use crate::store::{DELETION, Inputs, NodeAction, Owed, UnitRecord};
 
 /// Takes one unit through plan, hooks, apply and save.
 pub struct Runner {
@@ -173,7 +173,8 @@ impl Runner {
 
     async fn apply_and_record(&self, planned: &UnitPlan) -> Result<()> {
         let ledger = &self.context.ledger;
-        let applies = !planned.plan.changes.is_empty();
+        let (applies, is_new) =
+            (!planned.plan.changes.is_empty(), !self.stored().is_complete() && !planned.job.destroy);
         // All that it tracked has vanished, or its plugins have new addresses.
         let rewritten = match (&planned.job.state, &planned.plan.mended) {
             (Some(state), _) if planned.job.destroy && !applies && !state.is_empty() => {
@@ -185,7 +186,7 @@ impl Runner {
             _ => None,
         };
         if applies || rewritten.is_some() {
-            ledger.keep_version(self.name(), if planned.job.destroy { "delete" } else { "apply" }).await?;
+            ledger.keep_version(self.name(), if planned.job.destroy { DELETION } else { "apply" }).await?;
         }
         let inputs = self.inputs(planned).await?;
         if applies {
@@ -207,7 +208,8 @@ impl Runner {
             record.complete |= !planned.job.destroy;
             record.recovered.clear();
         })
-        .await
+        .await?;
+        if is_new { ledger.keep_first_version(self.name()).await } else { Ok(()) }
     }
 
     /// After a failed apply the saved plan is stale, so a retry plans again.

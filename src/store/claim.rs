@@ -40,7 +40,7 @@ impl Ledger {
     /// [reloaded](Self::reload) the unit since.
     pub async fn take_back(&self, unit: &str) -> Result<()> {
         if let Some(journal) = self.unit(unit).journal.clone() {
-            self.take_newer_from_mirrors(vec![unit]).await?;
+            self.take_newer_from_mirrors(|other| other == unit).await?;
             self.close_journal(unit, journal).await?;
         }
         self.check_lock()?;

@@ -7,6 +7,8 @@ use super::{Ledger, PastVersion, UnitRecord};
 use crate::engine::State;
 use crate::error::fail;
 
+/// The reason with which a unit is kept before it is deleted.
+pub const DELETION: &str = "delete";
 const VERSIONS_KEPT: usize = 20;
 
 impl Ledger {
@@ -24,7 +26,13 @@ impl Ledger {
         Ok(())
     }
 
-    async fn add_version(&self, unit: &str, reason: &str, state: &[u8]) -> Result<u64> {
+    /// Keeps a unit that has just been created, so that it has a version before its first change too.
+    pub async fn keep_first_version(&self, unit: &str) -> Result<()> {
+        let Some(state) = self.unit(unit).state.clone() else { return Ok(()) };
+        self.add_version(unit, "any change", state.bytes()).await.map(drop)
+    }
+
+    pub(super) async fn add_version(&self, unit: &str, reason: &str, state: &[u8]) -> Result<u64> {
         let version = PastVersion {
             kept_at: jiff::Timestamp::now(),
             reason: reason.to_owned(),
@@ -34,7 +42,10 @@ impl Ledger {
         let numbers = self.version_numbers(unit).await?;
         // Commands that change nothing, and retries, must not push the versions that matter out.
         if let Some(&last) = numbers.last()
-            && self.past_version(unit, last).await.is_ok_and(|last| last.state == version.state)
+            && self
+                .past_version(unit, last)
+                .await
+                .is_ok_and(|last| last.state == version.state && (reason != DELETION || last.reason == DELETION))
         {
             return Ok(last);
         }
@@ -46,11 +57,20 @@ impl Ledger {
         Ok(number)
     }
 
-    /// Oldest first.
-    pub async fn history(&self, unit: &str) -> Result<Vec<(u64, PastVersion)>> {
-        let numbers = self.version_numbers(unit).await?;
-        let read = async |number| Ok::<_, anyhow::Error>((number, self.past_version(unit, number).await?));
-        futures::future::try_join_all(numbers.into_iter().map(read)).await
+    /// Oldest first; `None` for a version that is damaged.
+    pub async fn history(&self, unit: &str) -> Result<Vec<(u64, Option<PastVersion>)>> {
+        let files = self.objects.read_all(&format!("history/{unit}/")).await?.into_iter();
+        let mut versions: Vec<_> =
+            files.filter_map(|(name, bytes)| Some((number(&name)?, decode(&bytes).ok()))).collect();
+        versions.sort_by_key(|(number, _)| *number);
+        Ok(versions)
+    }
+
+    /// Whether the deletion of this lineage was ever begun.
+    pub(super) async fn was_deleted(&self, unit: &str, lineage: &str) -> Result<bool> {
+        let mut deletions =
+            self.history(unit).await?.into_iter().filter_map(|(_, past)| past).filter(|past| past.reason == DELETION);
+        Ok(deletions.any(|past| State::parse(past.state).is_ok_and(|state| state.lineage() == lineage)))
     }
 
     /// A version's state and record. `version` is a number from the history, or the name of a state that was set aside.
@@ -64,15 +84,6 @@ impl Ledger {
         };
         let past = self.past_version(unit, number).await?;
         Ok((State::parse(past.state).with_context(|| format!("can't read version {number} of {unit}"))?, past.record))
-    }
-
-    /// Unblocks a unit, by moving the states that were set aside into its history.
-    pub async fn retire_set_aside(&self, unit: &str) -> Result<()> {
-        for (name, state) in &self.unit(unit).set_aside {
-            self.add_version(unit, name, state.bytes()).await?;
-            self.remove_set_aside(unit, name).await?;
-        }
-        Ok(())
     }
 
     /// Drops the history and templates of a destroyed cluster, whose prefix a new one takes.
@@ -93,10 +104,14 @@ impl Ledger {
 
     async fn version_numbers(&self, unit: &str) -> Result<Vec<u64>> {
         let names = self.objects.list(&format!("history/{unit}/")).await?;
-        let mut numbers: Vec<u64> = names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect();
+        let mut numbers: Vec<u64> = names.iter().filter_map(|name| number(name)).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
+}
+
+fn number(name: &str) -> Option<u64> {
+    name.strip_suffix(".json")?.parse().ok()
 }
 
 fn version_name(unit: &str, number: u64) -> String {

@@ -24,7 +24,7 @@ impl Journal {
     pub fn of(changes: &[Change], state: Option<&State>) -> Self {
         let creations = changes.iter().filter(|change| change.action.creates() && is_journaled(&change.resource_type));
         let entry = |change: &Change| {
-            let replaces = at(state, &change.address).next().map(Instance::identity);
+            let replaces = at(state, &change.address).map(Instance::identity).collect();
             (change.address.clone(), JournalEntry { id: None, replaces, creates_first: change.creates_first })
         };
         Self { id: uuid::Uuid::new_v4().to_string(), creating: creations.map(entry).collect(), pod: None }
@@ -92,12 +92,19 @@ impl Journal {
         });
     }
 
+    /// For a state that comes from elsewhere: its objects are not those that this apply made, unless an id says so.
+    pub(super) fn rebase(&mut self, state: &State) {
+        for (address, entry) in &mut self.creating {
+            entry.replaces.extend(at(Some(state), address).map(Instance::identity));
+        }
+    }
+
     /// Drops what `state` tracks. Ids decide and not addresses: after a kill in the middle of a replacement, the state
     /// still has the old object at that address.
     pub fn drop_tracked(&mut self, state: Option<&State>) {
         self.creating.retain(|address, entry| {
             let is_new = |instance: &Instance| {
-                entry.id.is_some() && entry.id == instance.id || entry.replaces != Some(instance.identity())
+                entry.id.is_some() && entry.id == instance.id || !entry.replaces.contains(&instance.identity())
             };
             !at(state, address).any(is_new)
         });
@@ -153,6 +160,18 @@ mod tests {
         ];
         journal.drop_uncreated(&events, true);
         assert_eq!(journal.creating.into_keys().collect::<Vec<_>>(), ["a.lost"]);
+    }
+
+    #[test]
+    fn neither_a_deposed_object_nor_a_restored_one_settles_a_creation() {
+        let instances = ["tainted", "deposed"].map(|id| json!({"attributes": {"id": id}}));
+        let resource = json!({"mode": "managed", "type": "a", "name": "x", "instances": instances});
+        let both = State::parse(json!({"version": 4, "serial": 1, "resources": [resource]}).to_string()).unwrap();
+        let mut journal = journal(&["a.x"], Some(&both));
+        journal.drop_tracked(Some(&both));
+        journal.rebase(&state("restored"));
+        journal.drop_tracked(Some(&state("restored")));
+        assert_eq!(journal.creating.len(), 1);
     }
 
     #[test]

@@ -62,14 +62,7 @@ impl Ledger {
         let (cluster, marker, files) =
             futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all("units/"))?;
         let cluster = cluster.map(|bytes| ClusterRecord::decode(&bytes, &objects.place(CLUSTER))).transpose()?;
-        let mut units = BTreeMap::<String, Vec<_>>::new();
-        for (path, bytes) in files {
-            if let Some((unit, file)) = path.split_once('/') {
-                units.entry(unit.to_owned()).or_default().push((file.to_owned(), bytes));
-            }
-        }
-        let units =
-            units.into_iter().map(|(unit, files)| (unit.clone(), Arc::new(self.assemble(&unit, files)))).collect();
+        let units = self.assemble_all(files).into_iter().map(|(name, unit)| (name, Arc::new(unit))).collect();
         let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
         *self.view() = View { cluster, mirror_of, units };
         self.modules.lock().await.clear();
@@ -83,8 +76,22 @@ impl Ledger {
         Ok(())
     }
 
+    /// `files` are named `UNIT/FILE`.
+    pub(super) fn assemble_all(
+        &self,
+        files: impl IntoIterator<Item = (String, Vec<u8>)>,
+    ) -> BTreeMap<String, StoredUnit> {
+        let mut units = BTreeMap::<String, Vec<_>>::new();
+        for (path, bytes) in files {
+            if let Some((unit, file)) = path.split_once('/') {
+                units.entry(unit.to_owned()).or_default().push((file.to_owned(), bytes));
+            }
+        }
+        units.into_iter().map(|(unit, files)| (unit.clone(), self.assemble(&unit, files))).collect()
+    }
+
     fn assemble(&self, unit: &str, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> StoredUnit {
-        let (mut stored, mut fault) = (StoredUnit::default(), None);
+        let (mut stored, mut faults) = (StoredUnit::default(), Vec::new());
         for (file, bytes) in files {
             let read = match (file.as_str(), file.strip_suffix(".tfstate")) {
                 (STATE, _) => State::parse(bytes).map(|state| stored.state = Some(state)),
@@ -95,18 +102,33 @@ impl Ledger {
                 }
                 _ => Ok(()),
             };
-            fault = fault.or(read.err().map(|error| (file, error.to_string())));
+            faults.extend(read.err().map(|error| (file, error.to_string())));
         }
-        let is_missing = stored.is_complete() && stored.state.is_none();
-        stored.unreadable = fault.or(is_missing.then(|| (STATE.to_owned(), "it is missing".to_owned()))).map(|(file, why)| {
-            let message = format!(
-                "can't read {}: {why}. Bring back a copy with `hullctl state push {unit} FILE`, or an earlier version \
-                 with `hullctl state history {unit}` and `hullctl state restore {unit} VERSION`.",
-                self.objects.place(&name(unit, &file))
-            );
-            Coded::new(Code::UnreadableState, message)
+        if stored.is_complete() && stored.state.is_none() {
+            faults.push((STATE.to_owned(), "it is missing".to_owned()));
+        }
+        stored.unreadable = faults.first().map(|(file, why)| {
+            let place = self.objects.place(&name(unit, file));
+            Coded::new(
+                Code::UnreadableState,
+                format!("can't read {place}: {why}. {}", self.repair_advice(unit, &stored)),
+            )
         });
+        stored.damaged = faults.into_iter().map(|(file, _)| file).collect();
         stored
+    }
+
+    /// A push also mends the unit's other files.
+    fn repair_advice(&self, unit: &str, stored: &StoredUnit) -> String {
+        let push = format!("state pull {unit} | hullctl state push {unit} - --yes");
+        match (&stored.state, self.mirror_urls().first()) {
+            (Some(_), _) => format!("Mend it with `hullctl {push}`."),
+            (None, Some(mirror)) => format!("Bring back the mirror's copy with `hullctl --state {mirror} {push}`."),
+            (None, None) => format!(
+                "Bring back a copy with `hullctl state push {unit} FILE`, or an earlier version with `hullctl state \
+                 history {unit}` and `hullctl state restore {unit} VERSION`."
+            ),
+        }
     }
 
     /// The cluster's record, if the store has one.
@@ -220,12 +242,6 @@ impl Ledger {
         Ok(version)
     }
 
-    pub(super) async fn remove_set_aside(&self, unit: &str, version: &str) -> Result<()> {
-        self.objects.remove(&name(unit, &format!("{version}.tfstate"))).await?;
-        self.edit(unit, |stored| drop(stored.set_aside.remove(version)));
-        Ok(())
-    }
-
     pub async fn save_journal(&self, unit: &str, journal: &Journal) -> Result<()> {
         if self.unit(unit).journal.as_ref() != Some(journal) {
             self.objects.write(&name(unit, JOURNAL), &serde_json::to_vec_pretty(journal)?).await?;
@@ -258,10 +274,10 @@ impl Ledger {
 
     /// Stores templates and plugin versions once, however many units use them. `make` is called only if they are new.
     pub async fn save_module(&self, id: &str, make: impl FnOnce() -> ModuleSource) -> Result<()> {
-        let (mut known, name) = (self.modules.lock().await, format!("modules/{id}.json"));
+        let (mut known, name) = (self.modules.lock().await, module_name(id));
         if !known.contains_key(id) {
             let module = Arc::new(make());
-            if self.objects.read(&name).await?.is_none() {
+            if self.objects.read(&name).await?.is_none_or(|bytes| decode::<ModuleSource>(&bytes).is_err()) {
                 self.objects.write(&name, &serde_json::to_vec(&module)?).await?;
             }
             known.insert(id.to_owned(), module);
@@ -270,10 +286,15 @@ impl Ledger {
     }
 
     pub async fn module(&self, id: &str) -> Result<Arc<ModuleSource>> {
-        let (mut known, name) = (self.modules.lock().await, format!("modules/{id}.json"));
+        let (mut known, name) = (self.modules.lock().await, module_name(id));
         if !known.contains_key(id) {
             let read = self.objects.read(&name).await?.context("it is missing").and_then(|bytes| decode(&bytes));
-            let read = read.with_context(|| format!("can't read the recorded templates {}", self.objects.place(&name)));
+            let read = read.with_context(|| {
+                format!(
+                    "can't read the recorded templates {}; a converge with the same templates writes them again",
+                    self.objects.place(&name)
+                )
+            });
             known.insert(id.to_owned(), Arc::new(read.or_code(Code::UnreadableState)?));
         }
         Ok(known[id].clone())
@@ -311,6 +332,10 @@ impl ClusterRecord {
 
 pub(super) fn name(unit: &str, file: &str) -> String {
     format!("units/{unit}/{file}")
+}
+
+pub(super) fn module_name(id: &str) -> String {
+    format!("modules/{id}.json")
 }
 
 /// serde's own message could quote a secret.

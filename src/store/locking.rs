@@ -7,10 +7,8 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::ledger::{STATE, name};
 use super::mirror::{Mirror, check_target};
 use super::{Attempt, Holder, Ledger, Lock};
-use crate::engine::State;
 use crate::error::{Code, Coded, OrCode, fail};
 
 impl Ledger {
@@ -74,8 +72,8 @@ impl Ledger {
         }
     }
 
-    /// Refuses to write to a mirror, or to mirrors that hold something else. Takes from a mirror a state that an
-    /// unfinished apply could save only there.
+    /// Refuses to write to a mirror, or to mirrors that hold something else. Takes from a mirror any state that is
+    /// newer there.
     pub async fn prepare_to_write(&self) -> Result<()> {
         let url = self.store().url();
         if let Some(original) = self.mirror_of() {
@@ -89,34 +87,7 @@ impl Ledger {
         for mirror in &self.objects.mirrors {
             check_target(mirror.store(), self.prefix(), uuid.as_deref()).await.context("state.mirrors")?;
         }
-        let units = self.units();
-        let cut_off = units.iter().filter(|(_, stored)| stored.journal.is_some() && stored.claimant().is_none());
-        self.take_newer_from_mirrors(cut_off.map(|(unit, _)| unit.as_str()).collect()).await
-    }
-
-    pub(super) async fn take_newer_from_mirrors(&self, units: Vec<&str>) -> Result<()> {
-        let mut newer = Vec::new();
-        for unit in units {
-            for mirror in self.objects.mirrors.iter().map(Mirror::store) {
-                let found = mirror.get(&self.objects.key(&name(unit, STATE))).await?;
-                let is_newer = |state: &State| {
-                    self.unit(unit)
-                        .state
-                        .as_ref()
-                        .is_none_or(|own| own.lineage() == state.lineage() && own.serial() < state.serial())
-                };
-                if let Some(state) = found.and_then(|object| State::parse(object.bytes).ok()).filter(is_newer) {
-                    tracing::info!("{unit}: taking the newer state that reached only {}.", mirror.url());
-                    newer.push((unit, state));
-                }
-            }
-        }
-        // Only now, since the first write makes the mirrors follow the store again.
-        newer.sort_by_key(|(_, state)| state.serial());
-        for (unit, state) in newer {
-            self.save_state(unit, &state).await?;
-        }
-        Ok(())
+        self.take_newer_from_mirrors(|unit| self.unit(unit).claimant().is_none()).await
     }
 
     /// Brings every mirror up to date, also one that is new or that missed another process's writes.

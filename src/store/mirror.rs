@@ -140,6 +140,8 @@ pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str) -> Resu
             Some(object) if present.contains(&key) && is_damaged(&key, &object.bytes) => Ok(()),
             Some(object) => overwrite(to, &key, &object.bytes).await,
             None if key.strip_suffix(STATE).is_some_and(|unit| wanted.contains(&format!("{unit}{RECORD}"))) => Ok(()),
+            // A store that has lost them may need them back.
+            None if !key.starts_with(&format!("{prefix}/units/")) => Ok(()),
             None => to.delete(&key).await,
         }
     };

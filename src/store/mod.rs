@@ -11,10 +11,12 @@ mod mirror;
 mod objects;
 mod record;
 mod retry;
+mod salvage;
 
 pub use backend::{
     Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock,
 };
+pub use history::DELETION;
 pub use journal::is_in_a_cloud;
 pub use ledger::Ledger;
 pub use record::{

@@ -101,6 +101,14 @@ impl Objects {
     pub async fn remove(&self, name: &str) -> Result<()> {
         let delete = || async {
             self.check_lock()?;
+            // No store deletes conditionally, and a lost lock is noticed only at the next heartbeat.
+            let seen = self.seen().versions.get(name).cloned();
+            if let Some(seen) = seen
+                && let Some(found) = self.store.get(&self.key(name)).await?.filter(|found| found.version != seen)
+                && !self.seen().in_doubt.contains(&mark(name, &found.bytes))
+            {
+                fail!(LockLost, "{} was changed by another run, and is left as that run wrote it", self.place(name));
+            }
             self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))
         };
         persistently(self.patience, delete).await.or_code(Code::Store)?;
@@ -110,12 +118,12 @@ impl Objects {
     }
 
     async fn swap(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let (key, mark) = (self.key(name), |bytes: &[u8]| format!("{name} {}", digest(bytes)));
+        let key = self.key(name);
         let expected = self.seen().versions.get(name).cloned();
-        self.seen().in_doubt.insert(mark(bytes));
+        self.seen().in_doubt.insert(mark(name, bytes));
         let version = match self.store.put(&key, bytes, expected.as_ref()).await {
             Err(error) if error.is::<Conflict>() => match self.store.get(&key).await? {
-                Some(found) if self.seen().in_doubt.contains(&mark(&found.bytes)) => {
+                Some(found) if self.seen().in_doubt.contains(&mark(name, &found.bytes)) => {
                     self.store.put(&key, bytes, Some(&found.version)).await?
                 }
                 _ => return Err(error),
@@ -123,7 +131,7 @@ impl Objects {
             other => other?,
         };
         let mut seen = self.seen();
-        seen.in_doubt.remove(&mark(bytes));
+        seen.in_doubt.remove(&mark(name, bytes));
         seen.versions.insert(name.to_owned(), version);
         Ok(())
     }
@@ -144,4 +152,8 @@ impl Objects {
     fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().expect("no holder panics")
     }
+}
+
+fn mark(name: &str, bytes: &[u8]) -> String {
+    format!("{name} {}", digest(bytes))
 }

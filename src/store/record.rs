@@ -136,9 +136,9 @@ pub struct Journal {
 pub struct JournalEntry {
     /// Known once the creation has finished.
     pub id: Option<String>,
-    /// A digest of the id that the state had at this address before.
-    pub replaces: Option<String>,
-    /// That older object may still exist.
+    /// Digests of the ids that the state had at this address before, deposed objects included.
+    pub replaces: BTreeSet<String>,
+    /// An older object may still exist.
     pub creates_first: bool,
 }
 
@@ -164,6 +164,8 @@ pub struct StoredUnit {
     pub set_aside: BTreeMap<String, State>,
     /// Why one of the above is missing though the store has it. An unreadable state is never an empty one.
     pub unreadable: Option<Coded>,
+    /// The names of those files.
+    pub damaged: Vec<String>,
 }
 
 impl UnitRecord {

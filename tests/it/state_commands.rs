@@ -149,3 +149,70 @@ fn damage_in_the_store_does_not_reach_the_mirror() {
     }
     project.assert_in_sync();
 }
+
+#[test]
+fn what_the_store_has_lost_comes_back_from_the_mirror() {
+    let project = Project::local(first_engine(), 1, 2, "state: {store: store, mirrors: [backup]}").bootstrapped();
+    let old = project.tree("store");
+    project.edit("worker-1", "worker-2");
+    project.run("converge --yes --allow-destructive").exits(0);
+    let machines = project.node_outputs("machine_id");
+
+    // An older backup is put in the store's place, and lacks a node.
+    project.remove("store");
+    for (path, content) in old.iter().filter(|(path, _)| !path.to_str().unwrap().contains("demo-master-0")) {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+    project.run("converge --yes").exits(0).says("demo-master-0: taking the newer state").says("In sync");
+    assert_eq!(project.node_outputs("machine_id"), machines);
+
+    // A mirror that has missed a deletion brings nothing back.
+    project.edit("2 # workers", "1");
+    project.edit("[backup]", "[]");
+    project.run("converge --yes --allow-destructive").exits(0);
+    project.edit("[]", "[backup]");
+    project.run("converge --yes").exits(0).never_says("taking");
+}
+
+#[test]
+fn a_damaged_unit_is_replaced_in_the_light_of_its_last_good_copy() {
+    let project = Project::local(first_engine(), 1, 1, "").bootstrapped();
+    let damage = |file: &str| project.write(&format!(".hullctl/demo/units/demo-worker-0/{file}"), "{");
+    project.write("master", &project.run("state pull demo-master-0").stdout);
+    damage("state.tfstate");
+    project.run("state push demo-worker-0 master --yes").exits(1).says("not a state of demo-worker-0");
+    project.run("state restore demo-worker-0 1 --yes").exits(0);
+
+    ["unit.json", "journal.json", "set-aside-1.tfstate"].into_iter().for_each(damage);
+    project.run("converge --yes").exits(1).says("state pull demo-worker-0 | hullctl state push");
+    project.write("worker", &project.run("state pull demo-worker-0").stdout);
+    project.run("state push demo-worker-0 worker --yes").exits(0);
+    project.run("converge --yes").exits(1).says("damaged journal");
+    project.run("converge --yes --assume-absent").exits(0).says("In sync");
+}
+
+#[test]
+fn an_engine_outlives_a_killed_exec_and_its_result_is_kept() {
+    let project = Project::gated(first_engine(), 1, 0, "").bootstrapped();
+    let machines = project.node_outputs("machine_id");
+    project.write("hold-demo-master-0", "");
+    let running = project.spawn("exec demo-master-0 -- apply -auto-approve -replace=terraform_data.machine");
+    wait_until("the machine is being made again", || project.read("created").lines().count() == 2);
+    running.signal(rustix::process::Signal::KILL);
+    running.wait();
+    project.run("converge --yes").exits(1).says("still applying");
+    project.remove("hold-demo-master-0");
+    project.run("converge --yes --lock-timeout 5m").exits(0);
+    assert_eq!(project.machines_changed_since(&machines), ["demo-master-0"]);
+    let password = project.outputs()["base"]["password"].as_str().unwrap().to_owned();
+    assert!(project.tree("home").values().all(|content| !String::from_utf8_lossy(content).contains(&password)));
+}
+
+#[test]
+fn a_damaged_cache_gives_no_wrong_plan() {
+    let project = Project::local(first_engine(), 1, 0, "").bootstrapped();
+    let cached = project.tree("home").into_keys().filter(|path| path.ends_with("main.tf"));
+    assert!(cached.map(|path| std::fs::write(path, "").unwrap()).count() > 0);
+    project.assert_in_sync();
+}
