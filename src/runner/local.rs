@@ -141,7 +141,11 @@ impl LocalExecutor {
         match (saved, last) {
             (Err(error), Some(last)) if !in_store => {
                 let code = Some(Code::of(&error)).filter(|code| *code != Code::Other).unwrap_or(Code::Store);
-                let aside = if code == Code::LockLost { self.ledger.set_aside(unit, &last).await.ok() } else { None };
+                let aside = if code == Code::LockLost {
+                    self.ledger.set_aside(unit, &journal.id, &last).await.ok()
+                } else {
+                    None
+                };
                 let message = match aside {
                     Some(version) => {
                         std::fs::remove_dir_all(&folder)?;
@@ -189,7 +193,7 @@ impl LocalExecutor {
                 let known = [first.as_ref(), stored.state.as_ref()];
                 let is_known = |one| known.iter().flatten().any(|state| state.tracks(one));
                 if let Some(last) = changed.as_ref().filter(|last| !last.instances().iter().all(is_known)) {
-                    self.ledger.set_aside(unit, last).await?;
+                    self.ledger.set_aside(unit, &id, last).await?;
                 }
             }
         }

@@ -25,8 +25,6 @@ pub struct Ledger {
     view: Mutex<View>,
     /// The stored modules that this run has read or written, by id.
     modules: tokio::sync::Mutex<HashMap<String, Arc<ModuleSource>>>,
-    /// Names what this run sets aside.
-    run: String,
 }
 
 #[derive(Default)]
@@ -39,9 +37,8 @@ struct View {
 impl Ledger {
     /// A failing write is repeated for about `patience`.
     pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str, patience: Duration) -> Arc<Self> {
-        let run = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
         let objects = Objects::new(store, mirrors, prefix, patience);
-        Arc::new(Self { objects, view: Mutex::default(), modules: Default::default(), run })
+        Arc::new(Self { objects, view: Mutex::default(), modules: Default::default() })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {
@@ -234,9 +231,10 @@ impl Ledger {
         Ok(())
     }
 
-    /// Keeps a state that may not replace the unit's own, and returns its name. Needs no lock.
-    pub async fn set_aside(&self, unit: &str, state: &State) -> Result<String> {
-        let version = format!("{SET_ASIDE}{}", self.run);
+    /// Keeps a state that may not replace the unit's own, and returns its name. `apply` is the id of the journal under
+    /// which it was made. Needs no lock.
+    pub async fn set_aside(&self, unit: &str, apply: &str, state: &State) -> Result<String> {
+        let version = set_aside_name(apply);
         self.objects.write_unfenced(&name(unit, &format!("{version}.tfstate")), state.bytes()).await?;
         self.edit(unit, |stored| drop(stored.set_aside.insert(version.clone(), state.clone())));
         Ok(version)
@@ -332,6 +330,10 @@ impl ClusterRecord {
 
 pub(super) fn name(unit: &str, file: &str) -> String {
     format!("units/{unit}/{file}")
+}
+
+pub(super) fn set_aside_name(apply: &str) -> String {
+    format!("{SET_ASIDE}{}", &crate::files::digest(apply)[..8])
 }
 
 pub(super) fn module_name(id: &str) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::ledger::{JOURNAL, RECORD, STATE, module_name, name};
+use super::ledger::{JOURNAL, RECORD, STATE, module_name, name, set_aside_name};
 use super::mirror::Mirror;
 use super::{Journal, JournalEntry, Ledger, Store, StoredUnit, UnitRecord};
 use crate::engine::State;
@@ -104,9 +104,12 @@ impl Ledger {
         {
             self.add_version(unit, why, displaced.bytes()).await?;
         }
-        let next = best.state.as_ref().map(|own| state.succeeding(own)).transpose()?.unwrap_or(state);
         let mut journal = best.journal.unwrap_or_default();
-        journal.rebase(&next);
+        let is_the_applys_own = best.set_aside.get(&set_aside_name(&journal.id)) == Some(&state);
+        let next = best.state.as_ref().map(|own| state.succeeding(own)).transpose()?.unwrap_or(state);
+        if !is_the_applys_own {
+            journal.rebase(&next);
+        }
         // First, so that the new state never settles an entry that it has nothing to do with.
         self.save_journal(unit, &journal).await?;
         self.save_state(unit, &next).await?;

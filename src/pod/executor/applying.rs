@@ -130,7 +130,7 @@ impl PodExecutor {
         }
         if let Some(state) = unsaved {
             match self.ledger.save_state(unit, state).await {
-                Err(error) if Code::of(&error) == Code::Refused => drop(self.ledger.set_aside(unit, state).await?),
+                Err(error) if Code::of(&error) == Code::Refused => drop(self.ledger.set_aside(unit, pod, state).await?),
                 saved => saved?,
             }
         }
