@@ -185,6 +185,8 @@ class Terragrunt(Peer):
 
     def run_all(self, parallelism: int, *arguments: str) -> Cost:
         options = ["--working-dir", "units", "--tf-path", self.workload.engine, "--parallelism", str(parallelism)]
+        # Concurrent inits race in that cache, and the mirror's plugins are linked and not copied in any case.
+        options.append("--no-auto-provider-cache-dir")
         return self.run("terragrunt", "run", "--all", "--non-interactive", *options, "--", *arguments)
 
 
