@@ -87,6 +87,10 @@ impl Event {
         Some(format!("{verb} {}", hook.resource.as_ref()?.addr))
     }
 
+    pub(super) fn is_structured(&self) -> bool {
+        !self.kind.is_empty()
+    }
+
     /// The line that ends every plan that succeeded.
     pub fn is_summary(&self) -> bool {
         self.kind == "change_summary"

@@ -175,7 +175,9 @@ impl Transcript {
     /// Whether a `-json` run's output has gaps. On a full disk, the engine goes on without it.
     pub fn has_lost_output(&self) -> bool {
         let has_end = self.events.iter().any(|event| event.is_summary() || event.error().is_some());
-        let ended_silently = self.status.code().is_some() && !has_end && self.stderr.is_empty();
+        // Standard error explains only an engine that never began: one that did may have merely warned there.
+        let never_began = !self.stderr.is_empty() && !self.events.iter().any(Event::is_structured);
+        let ended_silently = self.status.code().is_some() && !has_end && !never_began;
         ended_silently || self.events.iter().any(Event::is_torn)
     }
 

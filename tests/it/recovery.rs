@@ -120,13 +120,8 @@ fn another_computer_takes_an_unsaved_state_from_a_mirror() {
 fn an_apply_on_a_full_disk_leaves_nothing_unnamed(engine: &str) {
     let project = Project::local(engine, 1, 0, "");
     let real = on_path(engine).unwrap();
-    project.write(
-        "bin/script",
-        &format!("#!/bin/sh\n[ \"$1\" = apply ] && ulimit -f 1\nexec {} \"$@\"\n", real.display()),
-    );
-    // A file that this process had written itself could still be open in a fork, and so refuse to run.
-    let mut install = Command::new("install");
-    assert!(install.arg(project.path("bin/script")).arg(project.path("bin").join(engine)).status().unwrap().success());
+    let limit = "[ \"$1\" = apply ] && echo 'Warning: nothing serious' >&2 && ulimit -f 1";
+    project.write_script(&format!("bin/{engine}"), &format!("{limit}\nexec {} \"$@\"", real.display()));
 
     project.run(&format!("bootstrap --yes --engine bin/{engine}")).exits(1).says("disk full");
     project.run("bootstrap --yes").exits(1).says("terraform_data.network (id unknown)");
