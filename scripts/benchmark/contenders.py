@@ -166,7 +166,7 @@ class Terragrunt(Peer):
     # More only costs memory while the processor is the limit; the scenario `parallelism` shows it.
     busy_parallelism = CORES
     # Enough to keep the cores busy while plugins sleep.
-    waiting_parallelism = 4 * CORES
+    waiting_parallelism = 10 * CORES
 
     def configure(self) -> None:
         base = UNIT.format(source=self.modules / "base-infrastructure")
