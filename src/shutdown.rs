@@ -7,6 +7,8 @@ use futures::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::error::Coded;
+
 pub(crate) const STOPPING: &str = "Stopping: nothing new starts, and running engines save their states.";
 
 #[async_trait]
@@ -75,6 +77,11 @@ impl Shutdown {
         let hooks: Vec<_> = self.hooks.lock().expect("no holder panics").iter().filter_map(Weak::upgrade).collect();
         join_all(hooks.iter().map(|hook| hook.shut_down())).await;
     }
+}
+
+/// Gives `work` up when `stop` is cancelled. Only for work that loses nothing by being dropped.
+pub(crate) async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Result<T, Coded> {
+    stop.run_until_cancelled(work).await.ok_or_else(Coded::interrupted)
 }
 
 /// Whether SIGHUP, the first signal, is ignored. Only Linux tells that to safe code.

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::host::{Purpose, Trouble};
@@ -16,6 +16,7 @@ use super::process::{self, Stakes, Transcript};
 use super::{Changes, Driver, Event, Job, Plan, State};
 use crate::error::Coded;
 use crate::files;
+use crate::shutdown::unless_stopped;
 
 /// The name of the state within the folder of an apply.
 pub const STATE_FILE: &str = "terraform.tfstate";
@@ -27,18 +28,17 @@ pub type Turn<'a> = SemaphorePermit<'a>;
 
 impl Driver {
     pub async fn turn_to_plan(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
-        turn(&self.plans, stop).await
+        Ok(unless_stopped(stop, self.plans.acquire()).await??)
     }
 
     pub async fn turn_to_apply(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
-        turn(&self.applies, stop).await
+        Ok(unless_stopped(stop, self.applies.acquire()).await??)
     }
 
     /// Plans on a private copy of the state. A unit with nothing to change costs one process.
     pub async fn plan(&self, job: &Job, stop: &CancellationToken) -> Result<Plan> {
-        let module = self.module_of(job, stop).await?;
-        let mended = self.mend(job, &module)?;
-        let state = mended.clone().or(job.state.clone()).unwrap_or_else(State::blank);
+        let (module, mended) = self.module_and_mended_state(job, stop).await?;
+        let state = first_state(job, mended.clone());
         let (folder, scratch) = self.scratch(job)?;
         let [state_file, variables, plan_file] =
             [STATE_FILE, VARIABLES_FILE, PLAN_FILE].map(|name| folder.path().join(name));
@@ -95,7 +95,7 @@ impl Driver {
         on_event: impl FnMut(&Event),
     ) -> Result<Transcript> {
         let saved = plan.saved.as_ref().context("this plan was not made on this computer")?;
-        let module = self.module_of(job, stop).await?;
+        let (module, _) = self.module_and_mended_state(job, stop).await?;
         let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
         command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
         command.arg(saved.folder.path().join(PLAN_FILE));
@@ -133,8 +133,7 @@ impl Driver {
 
     /// The job's state as this engine can use it, or the start of a new one.
     pub async fn starting_state(&self, job: &Job, stop: &CancellationToken) -> Result<State> {
-        let module = self.module_of(job, stop).await?;
-        Ok(self.mend(job, &module)?.or(job.state.clone()).unwrap_or_else(State::blank))
+        Ok(first_state(job, self.module_and_mended_state(job, stop).await?.1))
     }
 
     pub fn failure(&self, job: &Job, transcript: &Transcript) -> Coded {
@@ -149,8 +148,8 @@ impl Driver {
     /// A likeness of the module's directory within `folder`, in which the unit's state and variables have the engine's
     /// default names, so that any command finds them, also one that has no flag for them.
     async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, PathBuf)> {
-        let module = self.module_of(job, stop).await?;
-        files::write(&folder.join(STATE_FILE), self.starting_state(job, stop).await?.bytes())?;
+        let (module, mended) = self.module_and_mended_state(job, stop).await?;
+        files::write(&folder.join(STATE_FILE), first_state(job, mended).bytes())?;
         let view = folder.join("view").join(&job.module.root);
         files::create_folder(&view)?;
         symlink(folder.join(STATE_FILE), view.join(STATE_FILE))?;
@@ -167,23 +166,27 @@ impl Driver {
         Ok((module, view))
     }
 
-    /// The job's module, with any plugin that has left the templates while its resources are still to be deleted.
-    async fn module_of(&self, job: &Job, stop: &CancellationToken) -> Result<Arc<Module>> {
+    /// The job's module, with any plugin that has left the templates while its resources are still to be deleted; and
+    /// its state with this engine's plugin addresses, if it had others.
+    async fn module_and_mended_state(
+        &self,
+        job: &Job,
+        stop: &CancellationToken,
+    ) -> Result<(Arc<Module>, Option<State>)> {
         let module = self.module(&job.module, stop).await?;
-        let state = self.mend(job, &module)?.or(job.state.clone());
-        let named = state.iter().flat_map(State::plugins);
+        let Some(state) = &job.state else { return Ok((module, None)) };
+        let mended = state.with_plugins_mended(self.engine.kind.registry(), &module.pins().addresses())?;
+        let named = mended.as_ref().unwrap_or(state).plugins().iter();
         let lacking: Vec<_> = named.filter(|address| !module.pins().0.contains_key(*address)).collect();
-        if lacking.is_empty() { Ok(module) } else { self.module(&job.module.requiring(&lacking), stop).await }
-    }
-
-    fn mend(&self, job: &Job, module: &Module) -> Result<Option<State>> {
-        let Some(state) = &job.state else { return Ok(None) };
-        state.with_plugins_mended(self.engine.kind.registry(), &module.pins().addresses())
+        if lacking.is_empty() {
+            return Ok((module, mended));
+        }
+        Ok((self.module(&job.module.requiring(&lacking), stop).await?, mended))
     }
 }
 
-async fn turn<'a>(limit: &'a Semaphore, stop: &CancellationToken) -> Result<Turn<'a>> {
-    Ok(stop.run_until_cancelled(limit.acquire()).await.ok_or_else(Coded::interrupted)??)
+fn first_state(job: &Job, mended: Option<State>) -> State {
+    mended.or(job.state.clone()).unwrap_or_else(State::blank)
 }
 
 /// Puts in its place a final state that the engine could write only to its working directory. All of a module's

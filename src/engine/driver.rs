@@ -19,6 +19,7 @@ use super::process::Transcript;
 use super::{Engine, Job, Limits, ModuleSource, Pins, environment, prune};
 use crate::error::Coded;
 use crate::files::{self, Folders};
+use crate::shutdown::unless_stopped;
 
 #[derive(Clone, Debug)]
 pub struct DriverOptions {
@@ -115,7 +116,7 @@ impl Driver {
         if let Some(module) = cache.find(source, &pins()) {
             return Ok(module);
         }
-        let _one_at_a_time = stop.run_until_cancelled(cache.lock()).await.ok_or_else(Coded::interrupted)??;
+        let _one_at_a_time = unless_stopped(stop, cache.lock()).await??;
         let module = match cache.find(source, &pins()) {
             Some(module) => module,
             None => cache.build(source, &pins(), stop).await?,

@@ -18,6 +18,7 @@ use crate::engine::State;
 use crate::error::{Code, Coded, OrCode};
 use crate::runner::{Phase, Registry, UnitPlan};
 use crate::schedule::{Halt, Next, Node, Outcome, Rules, Schedule, Skip, Work, match_approval};
+use crate::shutdown::unless_stopped;
 use crate::store::{ClusterRecord, Life, StoredUnit};
 
 const SURVEYED_AT_ONCE: usize = 16;
@@ -255,7 +256,7 @@ async fn survey(fleet: &Fleet<'_>, indexes: Vec<usize>) -> Result<Vec<String>> {
     });
     let answers =
         futures::stream::iter(asked.collect::<Vec<_>>()).buffer_unordered(SURVEYED_AT_ONCE).try_collect::<Vec<_>>();
-    let answers = fleet.session.shutdown.token().run_until_cancelled(answers).await.ok_or_else(Coded::interrupted)?;
+    let answers = unless_stopped(fleet.session.shutdown.token(), answers).await?;
     let hint =
         "can't tell which nodes are ready. If the cluster's API is down, repair it with `--replace NODE --skip-hooks`";
     Ok(answers.context(hint).or_code(Code::NotReady)?.into_iter().flatten().collect())

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use crate::config::{Address, Cluster};
 use crate::engine::fetch::{self, Download};
 use crate::engine::{Driver, DriverOptions, Engine, Kind, Limits, NotInstalled, Pins};
-use crate::error::{Code, Coded, OrCode, fail};
+use crate::error::{Code, OrCode, fail};
 use crate::files::Folders;
 use crate::pod::executor::{Assignment, PodExecutor, PodOptions};
 use crate::runner::hook::Hook;
@@ -17,7 +17,7 @@ use crate::runner::{
     CommandHook, Context, Executor, Hooks, LocalExecutor, Operator, Question, Registry, StateSaver, Unattended,
 };
 use crate::schedule::Destructive;
-use crate::shutdown::Shutdown;
+use crate::shutdown::{Shutdown, unless_stopped};
 use crate::store::{ClusterRecord, Ledger, NodeRecord, Store, StoreUrl};
 
 /// How long a failing write to the store is repeated.
@@ -154,7 +154,7 @@ impl Session {
             }
             fetch::fetch(mirror, folders).await
         };
-        stop.run_until_cancelled(download).await.ok_or_else(Coded::interrupted)??;
+        unless_stopped(stop, download).await??;
         find().await
     }
 

@@ -9,9 +9,10 @@ use super::Session;
 use super::variables::{Wanted, recorded_inputs};
 use crate::config::{BASE, Cluster, Step, suggestion};
 use crate::engine::{Job, ModuleSource, State, Variables};
-use crate::error::{Coded, fail};
+use crate::error::fail;
 use crate::runner::{Executor, Question};
 use crate::schedule::split_name;
+use crate::shutdown::unless_stopped;
 use crate::store::{Ledger, Store, StoreUrl, StoredUnit, UnitRecord};
 
 /// Fails, with the nearest name, unless the loaded store has this unit.
@@ -129,7 +130,7 @@ async fn replace(
         );
     }
     let question = Question::ReplaceState { unit: unit.to_owned(), forgotten };
-    if !yes && !stop.run_until_cancelled(session.operator.confirm(question)).await.ok_or_else(Coded::interrupted)? {
+    if !yes && !unless_stopped(stop, session.operator.confirm(question)).await? {
         fail!(Declined, "the state of {unit} is left as it was");
     }
 

@@ -13,9 +13,9 @@ use super::hook::HookNode;
 use super::{Context, Control, Intent, SummaryEntry};
 use crate::config::{MASTERS, NodeTemplate, Step};
 use crate::engine::{Action, Change, Job, ModuleSource, Plan, State};
-use crate::error::{Code, Coded};
+use crate::error::Code;
 use crate::schedule::{Class, Machine, Proposal, Standing};
-use crate::shutdown::ShutdownHook;
+use crate::shutdown::{ShutdownHook, unless_stopped};
 use crate::store::{StoredUnit, is_in_a_cloud};
 
 /// The resource type under which a Node that differs from its template is reported.
@@ -138,7 +138,7 @@ impl CheckRunner {
             pause.as_secs(),
             cause.lines().next().unwrap_or_default()
         );
-        self.control.stop.run_until_cancelled(tokio::time::sleep(pause)).await.ok_or_else(Coded::interrupted)?;
+        unless_stopped(&self.control.stop, tokio::time::sleep(pause)).await?;
         Ok(error)
     }
 

@@ -16,6 +16,7 @@ use crate::engine::process::{self, Transcript};
 use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, State};
 use crate::error::{Code, Coded, fail};
 use crate::files;
+use crate::shutdown::unless_stopped;
 use crate::store::{Journal, Ledger};
 
 /// The id of the store's journal for this apply.
@@ -249,9 +250,7 @@ impl Executor for LocalExecutor {
                          Let it finish and run the command again, or wait for it with --lock-timeout."
                     );
                 }
-                stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(100)))
-                    .await
-                    .ok_or_else(Coded::interrupted)?;
+                unless_stopped(stop, tokio::time::sleep(Duration::from_millis(100))).await?;
             }
             self.pick_up(&unit, &folder)
                 .await

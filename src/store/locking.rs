@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::mirror::{Mirror, check_target};
 use super::{Attempt, Holder, Ledger, Lock};
-use crate::error::{Code, Coded, OrCode, fail};
+use crate::error::{Code, OrCode, fail};
+use crate::shutdown::unless_stopped;
 
 impl Ledger {
     /// Takes the lock, waiting up to `timeout`, loads the cluster, and runs `work`. Losing the lock cancels `stop`.
@@ -66,9 +67,7 @@ impl Ledger {
                 }
                 Attempt::Held(_) => {}
             }
-            stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(300)))
-                .await
-                .ok_or_else(Coded::interrupted)?;
+            unless_stopped(stop, tokio::time::sleep(Duration::from_millis(300))).await?;
         }
     }
 

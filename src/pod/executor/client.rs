@@ -15,9 +15,10 @@ use super::planner::Planner;
 use super::protocol::{Done, Order, Setup, Task, Work};
 use crate::config::ExecutorSection;
 use crate::engine::{Job, Kind, ModuleSource, Pins, Plan, State};
-use crate::error::{Code, Coded, OrCode, fail};
+use crate::error::{Code, OrCode, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Executor, Operator, StateSaver};
+use crate::shutdown::unless_stopped;
 use crate::store::{Holder, Ledger, StoreUrl, persistently};
 
 const APPLIES_AT_ONCE: usize = 10;
@@ -104,8 +105,8 @@ impl PodExecutor {
         stop: &CancellationToken,
     ) -> Result<Done> {
         let order = Order { setup: self.setup.clone(), timeout, task };
-        let answer = stop.run_until_cancelled(self.planner.ask(&self.launcher, module, &order)).await;
-        Ok(answer.ok_or_else(Coded::interrupted)??.map_err(|failure| failure.brought_to(&self.folders.logs()))?)
+        let answer = unless_stopped(stop, self.planner.ask(&self.launcher, module, &order)).await??;
+        Ok(answer.map_err(|failure| failure.brought_to(&self.folders.logs()))?)
     }
 
     async fn clean_up(&self) -> Result<()> {
@@ -141,7 +142,7 @@ impl Executor for PodExecutor {
     }
 
     async fn apply(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control) -> Result<()> {
-        let _turn = control.stop.run_until_cancelled(self.applies.acquire()).await.ok_or_else(Coded::interrupted)??;
+        let _turn = unless_stopped(&control.stop, self.applies.acquire()).await??;
         let applied = self.apply_in_pod(job, plan, control).await;
         if let Some(state) = &self.ledger.unit(&job.unit).state {
             for saver in savers {

@@ -17,9 +17,10 @@ use self::saver::{ConfigMapSaver, worth_repeating};
 use super::objects::{MAIN_KEY, TFVARS_KEY, VARIABLES_KEY};
 use super::{Configuration, Objects};
 use crate::engine::{Engine, Event, Redactor, STATE_FILE, Standalone, State, Verb, backend_line};
-use crate::error::{Coded, fail};
+use crate::error::fail;
 use crate::files::{self, Folders};
 use crate::runner::{StateFile, StateSaver};
+use crate::shutdown::unless_stopped;
 use crate::store::persistently;
 
 const LAST_SAVE_PATIENCE: Duration = Duration::from_secs(3600);
@@ -57,13 +58,13 @@ impl Worker {
 
     async fn try_run(&self, command: Command, stop: &CancellationToken) -> Result<Outcome> {
         let objects = &self.objects;
-        let stored = unless_stopped(stop, objects.stored()).await?;
+        let stored = unless_stopped(stop, objects.stored()).await??;
         let state = stored.complete_state()?;
         if command == Command::Destroy && state.is_none() {
             info!("There is no state, and so nothing to destroy.");
             return Ok(release(objects).await.map(|()| Outcome::default()).into());
         }
-        let configuration = unless_stopped(stop, objects.configuration()).await?;
+        let configuration = unless_stopped(stop, objects.configuration()).await??;
         refuse_backend(&configuration, &objects.names.configuration)?;
         let state = state.unwrap_or_else(State::blank);
         let private = files::temporary_folder(&self.base_dir.join("tfstate"), ".hullctl-")?;
@@ -73,7 +74,7 @@ impl Worker {
             redactor: secrets::redactor(&configuration, std::env::vars_os(), &state),
             stop: stop.child_token(),
         };
-        unless_stopped(stop, objects.add_finalizers(&stored)).await?;
+        unless_stopped(stop, objects.add_finalizers(&stored)).await??;
 
         let initialised = run.step(Verb::Init).await;
         if !initialised.is_success() {
@@ -172,10 +173,6 @@ async fn release(objects: &Objects) -> Result<()> {
         fail!(Refused, "ConfigMap {} still tracks resources, so the finalizers stay", objects.names.state);
     }
     persistently(FINALIZER_PATIENCE, async || objects.remove_finalizers().await.map_err(worth_repeating)).await
-}
-
-async fn unless_stopped<T>(stop: &CancellationToken, request: impl Future<Output = Result<T>>) -> Result<T> {
-    stop.run_until_cancelled(request).await.ok_or_else(Coded::interrupted)?
 }
 
 fn refuse_backend(configuration: &Configuration, config_map: &str) -> Result<()> {
