@@ -18,7 +18,7 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result
 ///
 /// A file that is broken or lacks the context is an error: falling back could reach another cluster.
 pub async fn config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Config> {
-    install_tls_provider();
+    crate::system::install_tls_provider();
     let mut config = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
         Ok(file) => select(file, context).await?,
         Err(error) if kubeconfig.is_none() && context.is_none() && is_absent(&error) => {
@@ -35,12 +35,6 @@ pub async fn config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<
     };
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     Ok(config)
-}
-
-/// Makes `ring` the process's TLS provider, unless the program has chosen one. Clients panic without any.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that is built in")]
-pub(crate) fn install_tls_provider() {
-    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
 }
 
 async fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config> {

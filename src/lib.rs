@@ -13,3 +13,4 @@ pub mod runner;
 pub mod schedule;
 pub mod shutdown;
 pub mod store;
+mod system;

@@ -129,7 +129,7 @@ fn parse() -> Result<Cli, u8> {
 }
 
 fn run(Cli { command, global }: Cli) -> Result<u8> {
-    raise_open_file_limit();
+    crate::system::raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let code = runtime.block_on(async {
         if let Command::Worker(args) = command {
@@ -147,14 +147,4 @@ fn run(Cli { command, global }: Cli) -> Result<u8> {
     // A prompt that a signal cut short still waits for a key.
     runtime.shutdown_background();
     code
-}
-
-/// Sixty engines, their hooks and a shared store need more than the 256 that macOS starts with.
-fn raise_open_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(10_240);
-    if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    }
 }

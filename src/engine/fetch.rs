@@ -48,7 +48,7 @@ pub async fn fetch(mirror: &str, folders: &Folders) -> Result<()> {
     let (mirror, name) = (parse_mirror(mirror)?, archive_name()?);
     let origin = mirror.origin().ascii_serialization();
     tracing::info!("Downloading OpenTofu {VERSION} from {origin}.");
-    crate::kubernetes::install_tls_provider();
+    crate::system::install_tls_provider();
     let client = reqwest::Client::builder().https_only(mirror.scheme() == "https");
     let client = client.connect_timeout(SILENCE).read_timeout(SILENCE).build()?;
     let get = async |file: &str| {

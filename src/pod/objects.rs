@@ -12,7 +12,6 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::failure::OrExplain;
 use super::raw_state::{Encoding, RawState};
@@ -209,7 +208,7 @@ impl Objects {
     pub(super) async fn digest(&self) -> Result<String> {
         let files = get(&self.config_maps, &self.names.configuration).await?.map(|files| files.data);
         let variables = get(&self.secrets, &self.names.variables).await?.map(|secret| (secret.uid(), secret.data));
-        Ok(hex::encode(Sha256::digest(serde_json::to_vec(&(files, variables))?)))
+        Ok(crate::files::digest(serde_json::to_vec(&(files, variables))?))
     }
 }
 

@@ -6,6 +6,7 @@ use console::{Style, Term};
 use super::text::{counted, listed};
 use super::{Text, log, markdown, print_bytes, print_json, summary};
 use crate::cli::global::{App, Format, Global};
+use crate::engine::process::FULL_LOG;
 use crate::error::{Code, Coded};
 use crate::operation::{Options, Report, Status, UnitStatus};
 use crate::schedule::Outcome;
@@ -113,7 +114,7 @@ pub fn advice(command: &str, next: &str, report: &Report) -> Text {
 
 /// Each error with the units that failed alike, and then the command's own.
 pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
-    let gist = |error: &Coded| error.message.split("\nFull log: ").next().map(str::to_owned);
+    let gist = |error: &Coded| error.message.split(FULL_LOG).next().map(str::to_owned);
     let alike = summary::grouped(report.failures(), |(_, error)| gist(error)).into_iter().map(|failures| {
         let (units, errors): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
         (Some(listed(&units)), errors[0])

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
@@ -23,8 +22,6 @@ use super::{COMMAND, Endpoint, Plugin, Purpose, Sockets, Spec, cache, reaper, re
 
 /// A socket's path may have 103 bytes on macOS, and our folder and a plugin's socket add up to 32.
 const LONGEST_TEMP_DIR: usize = 70;
-/// The most that macOS grants.
-const OPEN_FILES: u64 = 10240;
 
 /// Runs this process as the host that [`super::Host::start`] asked for. Call it outside any tokio runtime.
 pub fn serve() -> Result<()> {
@@ -54,7 +51,7 @@ fn lifeline() -> Result<UnixStream> {
 
 async fn host(lifeline: &mut UnixStream) -> Result<()> {
     let spec: Spec = receive(lifeline).await?;
-    allow_many_connections();
+    crate::system::raise_open_file_limit();
     let (folder, launcher) = socket_folder().context("making a folder for sockets")?;
     let mut reaper = reaper::start(folder.path()).await.context("starting the reaper")?;
 
@@ -80,15 +77,6 @@ async fn host(lifeline: &mut UnixStream) -> Result<()> {
     drop(folder);
     let _ = reaper.kill().await;
     outcome
-}
-
-/// An engine keeps several connections to each plugin until it exits, and macOS allows 256 files by default.
-fn allow_many_connections() {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(OPEN_FILES).min(OPEN_FILES);
-    if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    }
 }
 
 fn socket_folder() -> Result<(TempDir, Launcher)> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::engine::process::FULL_LOG;
 use crate::engine::{Changes, Job, Kind, Pins, Plan, State, Variables};
 use crate::error::Coded;
 use crate::files;
@@ -17,7 +18,6 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The name of an apply Pod's one order.
 pub const APPLY: &str = "apply";
-const FULL_LOG: &str = "Full log: ";
 
 /// What a Pod builds its executor from.
 #[derive(Clone, Serialize, Deserialize)]
@@ -95,7 +95,7 @@ impl Work {
 
 impl Failure {
     pub fn new(error: Coded, logs: &Path, unsaved: Option<State>) -> Self {
-        let named = error.message.lines().filter_map(|line| line.strip_prefix(FULL_LOG)).map(Path::new);
+        let named = error.message.split(FULL_LOG).skip(1).filter_map(|rest| rest.lines().next()).map(Path::new);
         let log = named
             .filter(|path| path.parent() == Some(logs))
             .find_map(|path| Some((path.to_owned(), std::fs::read_to_string(path).ok()?)));

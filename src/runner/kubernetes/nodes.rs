@@ -11,9 +11,9 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
+use crate::files::digest;
 use crate::runner::hook::HookNode;
 
 /// Finds a unit's Node during a change, after which the unit's outputs may name another, or none.
@@ -99,11 +99,7 @@ pub fn is_temporary(code: u16) -> bool {
 }
 
 pub fn unit_label(node: &HookNode) -> String {
-    if node.name.len() <= LONGEST_LABEL_VALUE {
-        node.name.clone()
-    } else {
-        hex::encode(&Sha256::digest(&node.name)[..16])
-    }
+    if node.name.len() <= LONGEST_LABEL_VALUE { node.name.clone() } else { digest(&node.name)[..32].to_owned() }
 }
 
 pub fn ready_condition(node: &Node) -> Option<&NodeCondition> {

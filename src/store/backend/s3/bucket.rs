@@ -41,7 +41,7 @@ struct Wire {
 
 impl Bucket {
     pub fn new(name: &str, config: &SdkConfig) -> Result<Self> {
-        crate::kubernetes::install_tls_provider();
+        crate::system::install_tls_provider();
         let endpoint = aws::endpoint(config)?;
         let options = ClientOptions::new()
             .with_allow_http(endpoint.as_ref().is_some_and(|url| url.starts_with("http://")))
