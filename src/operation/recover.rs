@@ -68,7 +68,7 @@ async fn import(registry: &Registry, unit: &str, address: &str, entry: &JournalE
     let context = registry.context();
     let stored = context.ledger.unit(unit);
     let inputs = stored.record.as_ref().expect("the caller has checked").latest_inputs();
-    let (module, variables) = (context.ledger.module(&inputs.module).await?, inputs.variables.clone());
+    let (module, variables) = context.ledger.resolve(inputs).await?;
     let mut job = Job::new(unit, module, variables, stored.state.clone());
     let stop = context.shutdown.token().clone();
     let control = Control { unit: unit.to_owned(), stop, timeout: context.timeout, operator: context.operator.clone() };

@@ -163,8 +163,7 @@ async fn inputs(ledger: &Ledger, wanted: Option<&Wanted>, unit: &str) -> Result<
     let stored = ledger.unit(unit);
     // What an apply that was cut off has made belongs to the templates that it ran with.
     if let Some(record) = stored.record.as_ref().filter(|_| stored.journal.is_some()) {
-        let inputs = record.latest_inputs();
-        return Ok((ledger.module(&inputs.module).await?, inputs.variables.clone()));
+        return ledger.resolve(record.latest_inputs()).await;
     }
     if let Some(wanted) = wanted {
         let node = wanted.nodes()?.into_iter().find(|(name, ..)| name == unit).map(|(_, node, _)| node);

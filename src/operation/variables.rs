@@ -120,7 +120,7 @@ pub fn nodes_in_order(ledger: &Ledger) -> Vec<(String, NodeRecord, Arc<StoredUni
 /// The templates and variables with which a unit is deleted. A node that has no record borrows its likest sibling's.
 pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<ModuleSource>, Variables)> {
     if let Some(record) = &ledger.unit(unit).record {
-        return Ok((ledger.module(&record.inputs.module).await?, record.inputs.variables.clone()));
+        return ledger.resolve(&record.inputs).await;
     }
     let sibling = recorded_node(ledger, unit).and_then(|node| {
         let records = ledger.units().into_values().filter_map(|other| other.record.clone().zip(other.node().cloned()));
@@ -137,5 +137,5 @@ pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<
     if let Some(Value::Object(description)) = inputs.variables.get_mut("node") {
         description.extend(describe(ledger.prefix(), &node.group, node.index));
     }
-    Ok((ledger.module(&inputs.module).await?, inputs.variables))
+    ledger.resolve(&inputs).await
 }

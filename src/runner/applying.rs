@@ -12,7 +12,6 @@ use tokio::sync::Mutex;
 use super::check_runner::RETRIES;
 use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
 use crate::engine::State;
-use crate::files::digest;
 use crate::schedule::{Class, Outcome, Policy};
 use crate::shutdown::ShutdownHook;
 use crate::store::{DELETION, Inputs, NodeAction, Owed, UnitRecord};
@@ -121,7 +120,8 @@ impl Runner {
         let node = self.hook_node(stored.outputs(false));
         let earlier = stored.owed().cloned();
         // An unfinished earlier change stays part of this one.
-        let resources = earlier.as_ref().map_or_else(|| self.resources(), |earlier| earlier.resources.clone());
+        let resources =
+            earlier.as_ref().map_or_else(|| self.stored().resources_digest(), |earlier| earlier.resources.clone());
         let owed = Owed { action, resources, outputs: node.outputs.clone() };
         self.edit_record(planned, |record| record.owed = Some(owed.clone())).await?;
         if let Err(error) = hooks.before(&node, action, &self.control).await {
@@ -135,7 +135,7 @@ impl Runner {
         let result = applied.await;
         if result.is_err() {
             hooks.abandon(&node, action).await;
-            if self.resources() == owed.resources && self.stored().journal.is_none() {
+            if self.stored().resources_digest() == owed.resources && self.stored().journal.is_none() {
                 // The error of the apply matters more, and a debt that stays is paid by the next run.
                 let _ = self
                     .edit_record(planned, |record| (record.owed, record.never_ready) = (earlier, node.never_ready))
@@ -151,15 +151,8 @@ impl Runner {
         let Some((record, owed)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else {
             return Ok(false);
         };
-        let took_place = match owed.action {
-            NodeAction::Update => record.never_ready,
-            NodeAction::Delete => !stored.holds_resources(),
-            NodeAction::Create | NodeAction::Replace => {
-                self.resources() != owed.resources || record.attempt.is_none() && record.never_ready
-            }
-        };
         let node = self.hook_node(if stored.holds_resources() { stored.outputs(false) } else { owed.outputs.clone() });
-        if took_place {
+        if stored.owed_change_took_place() {
             hooks.finish(&node, owed.action, &self.control).await?;
         } else {
             hooks.after(&node, owed.action, false).await?;
@@ -250,13 +243,6 @@ impl Runner {
             record.node = self.spec.node.clone();
         }
         self.context.ledger.save_record(self.name(), &record).await
-    }
-
-    /// Changes when any of the unit's objects is made, replaced or deleted.
-    fn resources(&self) -> String {
-        let stored = self.stored();
-        let ids: Vec<_> = stored.state.iter().flat_map(State::instances).map(|one| &one.id).collect();
-        digest(serde_json::json!(ids).to_string())
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::future::{join_all, try_join_all};
 
-use super::ledger::{JOURNAL, STATE, name};
+use super::layout::{JOURNAL, STATE, name};
 use super::mirror::Mirror;
 use super::{Journal, Ledger, StoredUnit};
 use crate::error::fail;

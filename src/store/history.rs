@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::ledger::{STATE, decode, name};
+use super::layout::{STATE, decode, name};
 use super::{Ledger, PastVersion, UnitRecord};
 use crate::engine::State;
 use crate::error::fail;

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use super::mirror::{MARKER, check_target, copy, keys, overwrite};
+use super::layout::MARKER;
+use super::mirror::{check_target, copy, keys, overwrite};
 use super::{ClusterRecord, Ledger, Store};
 use crate::error::{Code, OrCode, fail};
 

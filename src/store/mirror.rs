@@ -8,13 +8,10 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 
-use super::ledger::{CLUSTER, RECORD, STATE, decode};
+use super::layout::{CLUSTER, MARKER, RECORD, STATE, decode};
 use super::{ClusterRecord, Life, Store, persistently};
 use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
-
-/// Present in a mirror, and holds the name of the store that it follows.
-pub(super) const MARKER: &str = "mirror-of";
 
 /// A key and its content; `None` deletes it.
 type Write = (String, Option<Arc<[u8]>>);

@@ -4,6 +4,7 @@ pub mod backend;
 mod claim;
 mod history;
 mod journal;
+mod layout;
 mod ledger;
 mod locking;
 mod migrate;
@@ -12,6 +13,7 @@ mod objects;
 mod record;
 mod retry;
 mod salvage;
+mod unit;
 
 pub use backend::{
     Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock,
@@ -21,6 +23,7 @@ pub use journal::is_in_a_cloud;
 pub use ledger::Ledger;
 pub use record::{
     Approval, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction, NodeRecord, Owed,
-    PastVersion, StoredUnit, UnitRecord,
+    PastVersion, UnitRecord,
 };
 pub use retry::persistently;
+pub use unit::StoredUnit;

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::mirror::Mirror;
 use super::{Conflict, Store, Version, persistently};
-use crate::error::{Code, Coded, OrCode, fail};
+use crate::error::{Code, Coded, OrCode};
 use crate::files::digest;
 
 pub(super) struct Objects {
@@ -91,7 +91,7 @@ impl Objects {
     pub async fn write_unfenced(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let written = self.swap(name, bytes).await;
         if written.as_ref().is_err_and(anyhow::Error::is::<Conflict>) {
-            fail!(LockLost, "{} was changed by another run, and is left as that run wrote it", self.place(name));
+            return Err(self.overtaken(name).into());
         }
         // Also when the store is down: that is what a mirror is for.
         self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), Some(bytes.to_vec())));
@@ -107,7 +107,7 @@ impl Objects {
                 && let Some(found) = self.store.get(&self.key(name)).await?.filter(|found| found.version != seen)
                 && !self.seen().in_doubt.contains(&mark(name, &found.bytes))
             {
-                fail!(LockLost, "{} was changed by another run, and is left as that run wrote it", self.place(name));
+                return Err(self.overtaken(name).into());
             }
             self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))
         };
@@ -143,6 +143,11 @@ impl Objects {
             return Err(Coded::new(Code::LockLost, message));
         }
         Ok(())
+    }
+
+    fn overtaken(&self, name: &str) -> Coded {
+        let place = self.place(name);
+        Coded::new(Code::LockLost, format!("{place} was changed by another run, and is left as that run wrote it"))
     }
 
     fn unreadable(&self) -> String {

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::engine::{Action, Kind, Pins, Redactor, State, Variables};
-use crate::error::{Code, Coded};
+use crate::engine::{Action, Kind, Pins, Variables};
 
 /// The version of the store's format.
 pub const FORMAT: u32 = 1;
@@ -154,20 +153,6 @@ pub struct PastVersion {
     pub record: Option<UnitRecord>,
 }
 
-/// All that the store has of one unit.
-#[derive(Clone, Default)]
-pub struct StoredUnit {
-    pub record: Option<UnitRecord>,
-    pub state: Option<State>,
-    pub journal: Option<Journal>,
-    /// States from runs that had lost the lock, by name. They block the unit.
-    pub set_aside: BTreeMap<String, State>,
-    /// Why one of the above is missing though the store has it. An unreadable state is never an empty one.
-    pub unreadable: Option<Coded>,
-    /// The names of those files.
-    pub damaged: Vec<String>,
-}
-
 impl UnitRecord {
     pub fn new(node: Option<NodeRecord>, inputs: Inputs, complete: bool) -> Self {
         let (recovered, changed_at) = (BTreeSet::new(), Timestamp::now());
@@ -177,73 +162,5 @@ impl UnitRecord {
     /// Those with which the engine last ran.
     pub fn latest_inputs(&self) -> &Inputs {
         self.attempt.as_ref().unwrap_or(&self.inputs)
-    }
-}
-
-impl StoredUnit {
-    /// Fails, with the way on, if the state can't be trusted to have all that belongs to `unit`.
-    pub fn check_usable(&self, unit: &str) -> Result<(), Coded> {
-        let message = match (&self.unreadable, self.set_aside.keys().next(), &self.journal) {
-            (Some(unreadable), ..) => return Err(unreadable.clone()),
-            (_, Some(version), _) => format!(
-                "a run that had lost its lock set a state aside as {version}. Compare `hullctl state pull {unit}` with \
-                 `hullctl state pull {unit} --version {version}`, and import what only one of them has. Then keep one: \
-                 `hullctl state restore {unit} {version}` or `hullctl state push {unit} FILE`."
-            ),
-            (.., Some(journal)) => journal.explain(unit, self.state.as_ref()),
-            _ => return Ok(()),
-        };
-        Err(Coded::new(Code::NeedsRecovery, message))
-    }
-
-    /// Knows the secrets in its state and its variables.
-    pub fn redactor(&self) -> Redactor {
-        let in_state = self.state.as_ref().map(State::sensitive_values).unwrap_or_default();
-        Redactor::new(
-            in_state
-                .iter()
-                .chain(self.record.as_ref().and_then(|record| record.latest_inputs().variables.get("secrets"))),
-        )
-    }
-
-    pub fn holds_resources(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| !state.is_empty())
-    }
-
-    /// Whether anything in the cloud may belong to it.
-    pub fn may_hold_resources(&self) -> bool {
-        self.holds_resources() || self.journal.is_some() || !self.set_aside.is_empty() || self.unreadable.is_some()
-    }
-
-    pub fn is_complete(&self) -> bool {
-        let is_deleted = self.owed().is_some_and(|owed| owed.action == NodeAction::Delete) && !self.holds_resources();
-        self.record.as_ref().is_some_and(|record| record.complete) && !is_deleted
-    }
-
-    /// Its last apply did not succeed.
-    pub fn has_failed_attempt(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.attempt.is_some())
-    }
-
-    pub fn leaves_its_zone(&self, wanted: Option<&NodeRecord>) -> bool {
-        self.is_complete() && self.node().zip(wanted).is_some_and(|(old, new)| old.zone != new.zone)
-    }
-
-    /// It has a state that no record accounts for.
-    pub fn is_left_over(&self) -> bool {
-        self.record.is_none() && self.holds_resources()
-    }
-
-    pub fn node(&self) -> Option<&NodeRecord> {
-        self.record.as_ref()?.node.as_ref()
-    }
-
-    pub fn owed(&self) -> Option<&Owed> {
-        self.record.as_ref()?.owed.as_ref()
-    }
-
-    /// Either its sensitive outputs or the others.
-    pub fn outputs(&self, sensitive: bool) -> Map<String, Value> {
-        self.state.as_ref().map(|state| state.output_values(sensitive)).unwrap_or_default()
     }
 }

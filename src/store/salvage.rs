@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::ledger::{JOURNAL, RECORD, STATE, module_name, name, set_aside_name};
+use super::layout::{JOURNAL, RECORD, STATE, module_name, name, set_aside_name};
 use super::mirror::Mirror;
 use super::{Journal, JournalEntry, Ledger, Store, StoredUnit, UnitRecord};
 use crate::engine::State;

@@ -1,0 +1,155 @@
+//! What a unit's files, taken together, say about it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{Journal, NodeAction, NodeRecord, Owed, UnitRecord};
+use crate::engine::{Redactor, State};
+use crate::error::{Code, Coded};
+use crate::files::digest;
+
+/// All that the store has of one unit.
+#[derive(Clone, Default)]
+pub struct StoredUnit {
+    pub record: Option<UnitRecord>,
+    pub state: Option<State>,
+    pub journal: Option<Journal>,
+    /// States from runs that had lost the lock, by name. They block the unit.
+    pub set_aside: BTreeMap<String, State>,
+    /// Why one of the above is missing though the store has it. An unreadable state is never an empty one.
+    pub unreadable: Option<Coded>,
+    /// The names of those files.
+    pub damaged: Vec<String>,
+}
+
+impl StoredUnit {
+    /// Fails, with the way on, if the state can't be trusted to have all that belongs to `unit`.
+    pub fn check_usable(&self, unit: &str) -> Result<(), Coded> {
+        let message = match (&self.unreadable, self.set_aside.keys().next(), &self.journal) {
+            (Some(unreadable), ..) => return Err(unreadable.clone()),
+            (_, Some(version), _) => format!(
+                "a run that had lost its lock set a state aside as {version}. Compare `hullctl state pull {unit}` with \
+                 `hullctl state pull {unit} --version {version}`, and import what only one of them has. Then keep one: \
+                 `hullctl state restore {unit} {version}` or `hullctl state push {unit} FILE`."
+            ),
+            (.., Some(journal)) => journal.explain(unit, self.state.as_ref()),
+            _ => return Ok(()),
+        };
+        Err(Coded::new(Code::NeedsRecovery, message))
+    }
+
+    /// Knows the secrets in its state and its variables.
+    pub fn redactor(&self) -> Redactor {
+        let in_state = self.state.as_ref().map(State::sensitive_values).unwrap_or_default();
+        Redactor::new(
+            in_state
+                .iter()
+                .chain(self.record.as_ref().and_then(|record| record.latest_inputs().variables.get("secrets"))),
+        )
+    }
+
+    pub fn holds_resources(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| !state.is_empty())
+    }
+
+    /// Whether anything in the cloud may belong to it.
+    pub fn may_hold_resources(&self) -> bool {
+        self.holds_resources() || self.journal.is_some() || !self.set_aside.is_empty() || self.unreadable.is_some()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let is_deleted = self.owed().is_some_and(|owed| owed.action == NodeAction::Delete) && !self.holds_resources();
+        self.record.as_ref().is_some_and(|record| record.complete) && !is_deleted
+    }
+
+    /// Its last apply did not succeed.
+    pub fn has_failed_attempt(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.attempt.is_some())
+    }
+
+    pub fn leaves_its_zone(&self, wanted: Option<&NodeRecord>) -> bool {
+        self.is_complete() && self.node().zip(wanted).is_some_and(|(old, new)| old.zone != new.zone)
+    }
+
+    /// It has a state that no record accounts for.
+    pub fn is_left_over(&self) -> bool {
+        self.record.is_none() && self.holds_resources()
+    }
+
+    pub fn node(&self) -> Option<&NodeRecord> {
+        self.record.as_ref()?.node.as_ref()
+    }
+
+    pub fn owed(&self) -> Option<&Owed> {
+        self.record.as_ref()?.owed.as_ref()
+    }
+
+    /// Either its sensitive outputs or the others.
+    pub fn outputs(&self, sensitive: bool) -> Map<String, Value> {
+        self.state.as_ref().map(|state| state.output_values(sensitive)).unwrap_or_default()
+    }
+
+    /// Changes when any of its objects is made, replaced or deleted.
+    pub fn resources_digest(&self) -> String {
+        let ids: Vec<_> = self.state.iter().flat_map(State::instances).map(|one| &one.id).collect();
+        digest(serde_json::json!(ids).to_string())
+    }
+
+    /// Whether the change whose hooks are owed has reached the machine.
+    pub fn owed_change_took_place(&self) -> bool {
+        let Some((record, owed)) = self.record.as_ref().zip(self.owed()) else { return false };
+        match owed.action {
+            NodeAction::Update => record.never_ready,
+            NodeAction::Delete => !self.holds_resources(),
+            // Not every resource has an id, so an apply that began and succeeded counts too.
+            NodeAction::Create | NodeAction::Replace => {
+                self.resources_digest() != owed.resources || record.attempt.is_none() && record.never_ready
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::Inputs;
+
+    fn with_machine(id: Option<&str>) -> StoredUnit {
+        let instances = Vec::from_iter(id.map(|id| json!({"attributes": {"id": id}})));
+        let resource = json!({"mode": "managed", "type": "vm", "name": "a", "instances": instances});
+        let state = json!({"version": 4, "serial": 1, "resources": [resource]});
+        StoredUnit { state: Some(State::parse(state.to_string()).unwrap()), ..StoredUnit::default() }
+    }
+
+    #[test]
+    fn an_owed_change_took_place_once_it_reached_the_machine() {
+        use NodeAction::{Delete, Replace, Update};
+        for (action, machine, has_begun, has_failed, expected) in [
+            (Update, Some("old"), false, false, false),
+            (Update, Some("old"), true, true, true),
+            (Replace, Some("old"), false, false, false),
+            (Replace, Some("old"), true, true, false),
+            (Replace, Some("old"), true, false, true),
+            (Replace, Some("new"), true, true, true),
+            (Delete, Some("old"), true, true, false),
+            (Delete, None, true, false, true),
+        ] {
+            let inputs = Inputs { module: String::new(), variables: Map::new() };
+            let record = UnitRecord {
+                owed: Some(Owed {
+                    action,
+                    resources: with_machine(Some("old")).resources_digest(),
+                    outputs: Map::new(),
+                }),
+                never_ready: has_begun,
+                attempt: has_failed.then(|| inputs.clone()),
+                ..UnitRecord::new(None, inputs, true)
+            };
+            let unit = StoredUnit { record: Some(record), ..with_machine(machine) };
+            assert_eq!(unit.owed_change_took_place(), expected, "{action} {machine:?} {has_begun} {has_failed}");
+        }
+    }
+}
