@@ -9,6 +9,7 @@ mod planning;
 mod reconcile;
 mod recover;
 mod report;
+mod roll;
 mod session;
 pub mod state;
 mod target;

@@ -1,27 +1,22 @@
 //! Making the cluster match the file: the part that converge and bootstrap share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use futures::stream::FuturesUnordered;
-use futures::{StreamExt, TryStreamExt};
-use tokio::sync::Semaphore;
+use anyhow::Result;
 
 use super::fleet::Fleet;
 use super::recover::recover;
+use super::roll::follow;
 use super::state::check_outside;
 use super::target::{Found, Target};
 use super::variables::Wanted;
 use super::{Options, Report, Session};
 use crate::config::{BASE, Cluster};
 use crate::engine::State;
-use crate::error::{Code, Coded, OrCode};
+use crate::error::Coded;
 use crate::runner::{Phase, Registry, UnitPlan};
-use crate::schedule::{Halt, Next, Node, Outcome, Rules, Schedule, Skip, Work, match_approval};
-use crate::shutdown::unless_stopped;
+use crate::schedule::{Halt, Node, Outcome, Rules, Schedule, Skip, Work, match_approval};
 use crate::store::{ClusterRecord, Life, StoredUnit};
-
-const SURVEYED_AT_ONCE: usize = 16;
 
 pub(super) struct Reconciliation<'a> {
     pub session: &'a Session,
@@ -213,51 +208,4 @@ fn hold_for_base(fleet: &mut Fleet<'_>) {
             fleet.notes.push(format!("New and moving nodes wait for changes to the base: add `--only {BASE}`."));
         }
     }
-}
-
-async fn follow(fleet: &mut Fleet<'_>, schedule: &mut Schedule) -> Result<()> {
-    let indexes: HashMap<_, _> =
-        fleet.targets.iter().enumerate().map(|(index, target)| (target.name.clone(), index)).collect();
-    // Bounds the hooks as well as the engines.
-    let places = Semaphore::new(fleet.registry.context().executor.width());
-    let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
-    loop {
-        match schedule.next_step() {
-            Next::Start(names) => running.extend(names.iter().map(|name| {
-                let (turn, places) = (fleet.turn(indexes[name]), &places);
-                async move { (places.acquire().await, turn.await).1 }
-            })),
-            Next::Survey(names) => match survey(fleet, names.iter().map(|name| indexes[name]).collect()).await {
-                Ok(unready) => schedule.observed(unready),
-                Err(error) => {
-                    schedule.stop(Halt::Failure);
-                    result = Err(error);
-                }
-            },
-            Next::Wait => {
-                let turn = running.next().await.context("the schedule waits only for what is running")?;
-                let name = fleet.targets[turn.index].name.clone();
-                schedule.finished(&name, fleet.end_turn(turn));
-            }
-            Next::Done => return result,
-        }
-    }
-}
-
-/// The names of those that are not ready.
-async fn survey(fleet: &Fleet<'_>, indexes: Vec<usize>) -> Result<Vec<String>> {
-    let planners: Vec<_> = indexes.into_iter().map(|index| fleet.targets[index].planner.clone()).collect();
-    let asked = planners.into_iter().map(|planner| async move {
-        let why = planner.survey().await?;
-        Ok::<_, anyhow::Error>(
-            why.inspect(|why| tracing::info!("{} is not ready: {why}", planner.name()))
-                .map(|_| planner.name().to_owned()),
-        )
-    });
-    let answers =
-        futures::stream::iter(asked.collect::<Vec<_>>()).buffer_unordered(SURVEYED_AT_ONCE).try_collect::<Vec<_>>();
-    let answers = unless_stopped(fleet.session.shutdown.token(), answers).await?;
-    let hint =
-        "can't tell which nodes are ready. If the cluster's API is down, repair it with `--replace NODE --skip-hooks`";
-    Ok(answers.context(hint).or_code(Code::NotReady)?.into_iter().flatten().collect())
 }
