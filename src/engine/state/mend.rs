@@ -1,24 +1,30 @@
 //! Plugin addresses that another engine wrote.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::value::to_raw_value;
 
-use super::State;
+use super::{State, Verbatim};
 use crate::engine::Kind;
 
 impl State {
     /// Renames the plugins that Terraform 0.12 or the other engine wrote down under an address that `registry`'s
     /// engine can't use. `plugins` are the addresses that the module does use. `None` if none needs it.
     pub fn with_plugins_mended(&self, registry: &str, plugins: &[&str]) -> Result<Option<Self>> {
-        let mut document = self.document();
+        let mut document: Verbatim = serde_json::from_str(&self.0.text)?;
+        // Formats 2 and 3 have no such list.
+        let Some(list) = document.get_mut("resources") else { return Ok(None) };
+        let mut resources: Vec<Verbatim> = serde_json::from_str::<Option<_>>(list.get())?.unwrap_or_default();
         let mut mended = false;
-        for resource in document.get_mut("resources").and_then(Value::as_array_mut).into_iter().flatten() {
-            if let Some(new) = resource["provider"].as_str().and_then(|old| mend_plugin(old, registry, plugins)) {
-                resource["provider"] = json!(new);
-                mended = true;
+        for reference in resources.iter_mut().filter_map(|resource| resource.get_mut("provider")) {
+            if let Some(new) = mend_plugin(&serde_json::from_str::<String>(reference.get())?, registry, plugins) {
+                (*reference, mended) = (to_raw_value(&new)?, true);
             }
         }
-        mended.then(|| Self::parse(serde_json::to_vec(&document)?)?.succeeding(self)).transpose()
+        if !mended {
+            return Ok(None);
+        }
+        *list = to_raw_value(&resources)?;
+        self.followed_by(document).map(Some)
     }
 }
 

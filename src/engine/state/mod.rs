@@ -9,12 +9,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 /// A complete state file. An empty or half-written one can't be made into this type.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct State(Arc<Parsed>);
+
+/// A JSON object whose values stay as they were written. A [`Value`] would round the engines' long numbers.
+type Verbatim = BTreeMap<String, Box<RawValue>>;
 
 struct Parsed {
     text: String,
@@ -67,7 +71,7 @@ impl State {
         self.0.text.as_bytes()
     }
 
-    /// The same text with no white space between its tokens. It isn't parsed and printed, which would round numbers.
+    /// The same text with no white space between its tokens.
     pub fn compact(&self) -> String {
         let (mut text, mut quoted, mut escaped) = (self.0.text.clone(), false, false);
         text.retain(|character| {
@@ -117,7 +121,7 @@ impl State {
 
     /// The sensitive outputs and attributes.
     pub fn sensitive_values(&self) -> Vec<Value> {
-        let document = self.document();
+        let document: Value = serde_json::from_str(&self.0.text).unwrap_or_default();
         let instances = items(&document["resources"]).flat_map(|resource| items(&resource["instances"]));
         let attributes = instances.flat_map(|instance| {
             items(&instance["sensitive_attributes"]).map(|path| items(path).fold(&instance["attributes"], follow))
@@ -127,19 +131,18 @@ impl State {
 
     /// The same content as the write that follows `previous`.
     pub fn succeeding(&self, previous: &State) -> Result<Self> {
-        let mut document = self.document();
-        document["serial"] = json!(previous.serial() + 1);
-        document["lineage"] = json!(previous.lineage());
+        previous.followed_by(serde_json::from_str(&self.0.text)?)
+    }
+
+    fn followed_by(&self, mut document: Verbatim) -> Result<Self> {
+        document.insert("serial".into(), to_raw_value(&(self.serial() + 1))?);
+        document.insert("lineage".into(), to_raw_value(self.lineage())?);
         Self::parse(serde_json::to_vec_pretty(&document)?)
     }
 
     /// The full addresses of the plugins that an engine needs for this state.
     pub fn plugins(&self) -> &BTreeSet<String> {
         &self.0.plugins
-    }
-
-    fn document(&self) -> Value {
-        serde_json::from_str(&self.0.text).unwrap_or_default()
     }
 }
 
@@ -213,6 +216,19 @@ mod tests {
             r#"{"version": 4, "serial": 1, "resources": [ ], "a": ["b \" c\\", 123456789012345678901234567890]}"#;
         let compact = r#"{"version":4,"serial":1,"resources":[],"a":["b \" c\\",123456789012345678901234567890]}"#;
         assert_eq!(State::parse(text).unwrap().compact(), compact);
+    }
+
+    #[test]
+    fn renumbering_and_mending_keep_every_digit() {
+        let numbers = "[0.33333333333333333333333333333333, 123456789012345678901234567890]";
+        let resource = r#""mode": "managed", "type": "a", "name": "x", "provider": "provider.a""#;
+        let resource = format!(r#"{{{resource}, "instances": [{{"attributes": {{"n": {numbers}}}}}]}}"#);
+        let state = State::parse(format!(r#"{{"version": 4, "serial": 1, "resources": [{resource}]}}"#)).unwrap();
+        let mended = state.with_plugins_mended("example.com", &[]).unwrap().unwrap();
+        for edited in [state.succeeding(&state).unwrap(), mended] {
+            assert_eq!(edited.serial(), 2);
+            assert!(String::from(edited).contains(numbers));
+        }
     }
 
     #[test]
