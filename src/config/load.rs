@@ -248,20 +248,3 @@ impl Document {
         decoded.context("a value that has no problem decodes")
     }
 }
-
-/// The cluster file's JSON Schema, with each built-in provider's settings and instance class.
-pub fn editor_schema() -> Result<Value> {
-    let mut schema = file::schema();
-    let conditions = Provider::built_in_names().into_iter().map(|name| {
-        let manifest = Provider::find(&name, None)?.manifest;
-        let any = Value::Bool(true);
-        let group = serde_json::json!({"properties": {"instanceClass": manifest.instance_class.unwrap_or(any.clone())}});
-        Ok(serde_json::json!({
-            "if": {"properties": {"provider": {"const": name}}, "required": ["provider"], "not": {"required": ["templates"]}},
-            "then": {"properties": {
-                "settings": manifest.settings.unwrap_or(any), "masterNodeGroup": group, "nodeGroups": {"items": group}}},
-        }))
-    });
-    schema["allOf"] = conditions.collect::<Result<_>>()?;
-    Ok(schema)
-}

@@ -4,6 +4,7 @@ mod cloud_config;
 mod cluster;
 mod conform;
 mod document;
+mod editor;
 mod file;
 mod load;
 mod node_template;
@@ -14,8 +15,9 @@ mod store_url;
 
 pub use cloud_config::CloudConfig;
 pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
+pub use editor::editor_schema;
 pub use file::{ExecutorSection, HooksSection, KubernetesSection, Resources};
-pub use load::{ClusterText, editor_schema};
+pub use load::ClusterText;
 pub use node_template::{NodeTemplate, Taint, TaintEffect};
 pub use problem::{Mistake, suggestion};
 pub use provider::{Layout, Manifest, Provider, Step};
