@@ -1,8 +1,12 @@
 //! The engine's `-json` stream.
 
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::RegexSet;
 use serde::Deserialize;
+
+use crate::error::Code;
 
 /// One line of the stream.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -117,21 +121,21 @@ impl Event {
 }
 
 impl Diagnostic {
-    /// Whether the engine never learnt what became of its request: the plugin didn't say, or the cloud's answer was lost.
+    /// Whether the engine never learnt what became of its request: the plugin didn't say, the cloud's answer was lost,
+    /// or the cloud broke down while it may have gone on with the work.
     pub fn leaves_doubt(&self) -> bool {
-        const SIGNS: [&str; 10] = [
-            "Failed to save state",
-            "Plugin did not respond",
-            "Plugin error",
-            "Request cancelled",
-            "request canceled",
-            "context canceled",
-            "rpc error",
-            "read tcp",
-            "awaiting headers",
-            "\": EOF",
-        ];
-        SIGNS.iter().any(|sign| self.summary.contains(sign) || self.detail.contains(sign))
+        static SIGNS: LazyLock<RegexSet> = LazyLock::new(|| {
+            let signs = [
+                "Failed to save state|Plugin did not respond|Plugin error|rpc error",
+                "Request cancelled|request canceled|context canceled|context deadline exceeded",
+                r#"read tcp|awaiting headers|": EOF|unexpected EOF|client connection lost"#,
+                r"(StatusCode:|but got) 50[024]\b|Bad Gateway|Gateway Time-?out",
+            ];
+            RegexSet::new(signs).expect("the patterns are valid")
+        });
+        let text = format!("{}\n{}", self.summary, self.detail);
+        // EC2 refuses with a 500 when it has no capacity.
+        SIGNS.is_match(&text) && Code::classify(&text) != Code::ResourcesDepleted
     }
 }
 

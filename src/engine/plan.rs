@@ -34,7 +34,7 @@ pub struct Change {
     pub drifted: bool,
     /// What is deleted is the remnant of a failed creation or replacement.
     pub remnant: bool,
-    /// A replacement in which the old object lives on until the new one is there.
+    /// The old object may live on when the new one is there.
     pub creates_first: bool,
     /// A digest of which object is deleted.
     pub identity: String,
@@ -191,7 +191,7 @@ impl ResourceChange {
             attributes: names.into_iter().map(|name| change.attribute(name, redactor)).collect(),
             drifted: drift.is_some_and(|drift| drift.change.is_undone_by(change)),
             remnant: self.deposed.is_some() || self.action_reason.as_deref() == Some("replace_because_tainted"),
-            creates_first: change.actions == ["create", "delete"],
+            creates_first: change.actions == ["create", "delete"] || action == Action::Unknown,
             identity: digest(identity.to_string()),
             values: digest(after.to_string()),
         })
@@ -274,7 +274,8 @@ mod tests {
 
     #[test]
     fn an_action_that_we_do_not_know_is_kept() {
-        assert_eq!(change(json!({"actions": ["forget", "create"]}), json!({})).action, Action::Unknown);
+        let change = change(json!({"actions": ["forget", "create"]}), json!({}));
+        assert_eq!((change.action, change.creates_first), (Action::Unknown, true));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Journal, JournalEntry};
-use crate::engine::{Change, Creation, Event, Instance, Redactor, State};
+use crate::engine::{Action, Change, Creation, Event, Instance, Redactor, State};
 
 /// Plugins whose resources exist only in a state or on the local disk, so that making one twice costs nothing.
 /// Some of them use a secret as their id.
@@ -22,7 +22,8 @@ fn is_journaled(resource_type: &str) -> bool {
 impl Journal {
     /// The journal with which an apply of `changes` to `state` begins.
     pub fn of(changes: &[Change], state: Option<&State>) -> Self {
-        let creations = changes.iter().filter(|change| change.action.creates() && is_journaled(&change.resource_type));
+        let may_create = |change: &&Change| change.action.creates() || change.action == Action::Unknown;
+        let creations = changes.iter().filter(may_create).filter(|change| is_journaled(&change.resource_type));
         let entry = |change: &Change| {
             let replaces = at(state, &change.address).map(Instance::identity).collect();
             (change.address.clone(), JournalEntry { id: None, replaces, creates_first: change.creates_first })
@@ -71,23 +72,23 @@ impl Journal {
         entry.is_some_and(|entry| entry.id.replace(id.to_owned()).is_none())
     }
 
-    /// Drops what the engine's whole output shows was never created. `exited` is true if it is known to have ended
-    /// by itself.
+    /// Drops what the engine's whole output shows was never created, or is in its last state though no id can show
+    /// that. `exited` is true if it is known to have ended by itself.
     pub fn drop_uncreated(&mut self, events: &[Event], exited: bool) {
         let errors: Vec<_> = events.iter().filter_map(Event::error).collect();
         // Errors and the summary are printed after the last write of the state.
         let wrote_state = (exited || !errors.is_empty() || events.iter().any(Event::is_summary))
             && !events.iter().any(Event::is_forced_exit);
         let last: BTreeMap<_, _> = events.iter().filter_map(Event::creation).collect();
-        self.creating.retain(|address, _| {
+        self.creating.retain(|address, entry| {
             let in_doubt = || {
                 let mut own = errors.iter().filter(|error| error.address.as_ref().is_none_or(|own| own == address));
                 own.any(|error| error.leaves_doubt())
             };
             match last.get(address.as_str()) {
                 None => false,
-                Some(Creation::Finished { .. }) => true,
-                Some(Creation::Started | Creation::Failed) => !wrote_state || in_doubt(),
+                Some(Creation::Finished { .. }) if entry.is_told_by_id() => true,
+                Some(_) => !wrote_state || in_doubt(),
             }
         });
     }
@@ -111,6 +112,13 @@ impl Journal {
     }
 }
 
+impl JournalEntry {
+    /// Whether a state shows if it has the new object. Not every resource has an id to tell it from its predecessor.
+    fn is_told_by_id(&self) -> bool {
+        self.replaces.is_empty() || self.id.is_some() && !self.replaces.contains(&Instance::identity_of(None))
+    }
+}
+
 fn at<'a>(state: Option<&'a State>, address: &'a str) -> impl Iterator<Item = &'a Instance> {
     state.into_iter().flat_map(State::instances).filter(move |instance| instance.address == address)
 }
@@ -120,7 +128,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::engine::Action;
 
     fn state(id: &str) -> State {
         let resource = json!({"mode": "managed", "type": "a", "name": "x", "instances": [{"attributes": {"id": id}}]});
@@ -151,15 +158,36 @@ mod tests {
 
     #[test]
     fn a_request_whose_answer_was_lost_may_have_created_something() {
-        let mut journal = journal(&["a.lost", "a.unsent"], None);
+        let mut journal = journal(&["a.lost", "a.unsent", "a.gateway", "a.capacity"], None);
         let events = [
             hook("apply_errored", "a.lost"),
             hook("apply_errored", "a.unsent"),
+            hook("apply_errored", "a.gateway"),
+            hook("apply_errored", "a.capacity"),
+            error("Expected HTTP response code [202] when accessing [POST /servers], but got 504 instead", "a.gateway"),
+            error("StatusCode: 500, api error InsufficientInstanceCapacity", "a.capacity"),
             error("read tcp 10.0.0.1:1->10.0.0.2:443: read: connection reset by peer", "a.lost"),
             error("dial tcp 10.0.0.2:443: i/o timeout", "a.unsent"),
         ];
         journal.drop_uncreated(&events, true);
-        assert_eq!(journal.creating.into_keys().collect::<Vec<_>>(), ["a.lost"]);
+        assert_eq!(journal.creating.into_keys().collect::<Vec<_>>(), ["a.gateway", "a.lost"]);
+    }
+
+    #[test]
+    fn the_engines_last_write_settles_a_replacement_that_has_no_id() {
+        let resource = json!({"mode": "managed", "type": "a", "name": "x", "instances": [{"attributes": {}}]});
+        let state = State::parse(json!({"version": 4, "serial": 1, "resources": [resource]}).to_string()).unwrap();
+        for (exited, left) in [(true, 0), (false, 1)] {
+            let mut journal = journal(&["a.x"], Some(&state));
+            journal.drop_uncreated(&[hook("apply_complete", "a.x")], exited);
+            journal.drop_tracked(Some(&state));
+            assert_eq!(journal.creating.len(), left);
+        }
+    }
+
+    #[test]
+    fn an_action_that_we_do_not_know_may_create() {
+        assert_eq!(Journal::of(&[Change::plain("a.x".into(), Action::Unknown, vec![])], None).creating.len(), 1);
     }
 
     #[test]

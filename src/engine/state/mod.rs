@@ -50,7 +50,11 @@ pub struct Instance {
 impl Instance {
     /// As [`Change::identity`](super::Change::identity) has it for an object with an id.
     pub fn identity(&self) -> String {
-        crate::files::digest(json!(self.id).to_string())
+        Self::identity_of(self.id.as_deref())
+    }
+
+    pub(crate) fn identity_of(id: Option<&str>) -> String {
+        crate::files::digest(json!(id).to_string())
     }
 }
 
