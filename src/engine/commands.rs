@@ -98,6 +98,10 @@ impl Driver {
         let (module, _) = self.module_and_mended_state(job, stop).await?;
         let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
         command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
+        // Engines that know no such variables refuse this flag beside a saved plan.
+        if job.module.has_ephemeral_variables {
+            command.arg("-var-file").arg(saved.folder.path().join(VARIABLES_FILE));
+        }
         command.arg(saved.folder.path().join(PLAN_FILE));
         let transcript = process::run(command, folder, Stakes::State, stop, on_event).await?;
         rescue(&module.dir, &saved.state, &folder.join(STATE_FILE))?;

@@ -32,7 +32,10 @@ pub struct ModuleSource {
     pub(super) files: BTreeMap<String, SourceFile>,
     /// The variables that it declares.
     pub(super) variables: BTreeSet<String>,
-    /// Identifies the three fields above.
+    /// Whether any of them is left out of a saved plan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_ephemeral_variables: bool,
+    /// Identifies the fields above.
     pub(super) digest: String,
     /// The plugin versions of a recorded module. Current templates have none, and use the cluster's.
     pub(super) pins: Option<Pins>,
@@ -40,14 +43,14 @@ pub struct ModuleSource {
 
 /// A top-level fact of a module that hullctl must know, and its line.
 enum Declaration {
-    Variable { name: String, sensitive: bool },
+    Variable { name: String, sensitive: bool, ephemeral: bool },
     Backend,
 }
 
 impl ModuleSource {
     /// Refuses a module that hullctl can't drive safely. Errors give files as `origin/path`.
     pub fn new(root: &str, files: BTreeMap<String, SourceFile>, origin: &str) -> Result<Self> {
-        let mut variables = BTreeSet::new();
+        let (mut variables, mut has_ephemeral_variables) = (BTreeSet::new(), false);
         for (path, file) in files.iter().filter(|(path, _)| Path::new(path).parent() == Some(Path::new(root))) {
             let found = declarations(path, &file.content).with_context(|| format!("can't read {origin}/{path}"))?;
             for (line, declaration) in found {
@@ -58,16 +61,19 @@ impl ModuleSource {
                         "{place}: a module must have no backend or cloud block, since hullctl keeps each unit's state. \
                          Remove it, and set `state.store` in the cluster file."
                     ),
-                    Declaration::Variable { name, sensitive: false } if name == "secrets" => fail!(
+                    Declaration::Variable { name, sensitive: false, .. } if name == "secrets" => fail!(
                         InvalidInput,
                         "{place}: the variable `secrets` would show in plans and logs. Declare it `sensitive = true`."
                     ),
-                    Declaration::Variable { name, .. } => variables.insert(name),
-                };
+                    Declaration::Variable { name, ephemeral, .. } => {
+                        variables.insert(name);
+                        has_ephemeral_variables |= ephemeral;
+                    }
+                }
             }
         }
         let digest = files::digest(serde_json::to_vec(&(root, &files))?);
-        Ok(Self { root: root.to_owned(), files, variables, digest, pins: None })
+        Ok(Self { root: root.to_owned(), files, variables, has_ephemeral_variables, digest, pins: None })
     }
 
     pub fn declares(&self, variable: &str) -> bool {
@@ -145,7 +151,7 @@ pub fn backend_line(text: &str) -> Option<usize> {
 /// The variables that a `.tf` file declares as sensitive.
 pub fn sensitive_variables(text: &str) -> Vec<String> {
     let name = |(_, found)| match found {
-        Declaration::Variable { name, sensitive: true } => Some(name),
+        Declaration::Variable { name, sensitive: true, .. } => Some(name),
         _ => None,
     };
     hcl_declarations(text).into_iter().flatten().filter_map(name).collect()
@@ -167,9 +173,9 @@ fn hcl_declarations(text: &str) -> Result<Vec<(Option<usize>, Declaration)>> {
         .filter(|block| block.has_ident("backend") || block.has_ident("cloud"))
         .map(|block| (line(block), Declaration::Backend));
     let variables = body.get_blocks("variable").filter_map(|block| {
-        let sensitive = block.body.get_attribute("sensitive").and_then(|attribute| attribute.value.as_bool());
+        let is = |key| block.body.get_attribute(key).and_then(|attribute| attribute.value.as_bool()) == Some(true);
         let name = block.labels.first()?.as_str().to_owned();
-        Some((line(block), Declaration::Variable { name, sensitive: sensitive == Some(true) }))
+        Some((line(block), Declaration::Variable { name, sensitive: is("sensitive"), ephemeral: is("ephemeral") }))
     });
     Ok(backends.chain(variables).collect())
 }
@@ -189,8 +195,9 @@ fn json_declarations(text: &str) -> Result<Vec<(Option<usize>, Declaration)>> {
             match (block.as_str(), name.as_str()) {
                 ("terraform", "backend" | "cloud") => found.push((None, Declaration::Backend)),
                 ("variable", _) => {
-                    let sensitive = entries(body).iter().any(|(key, value)| *key == "sensitive" && **value == true);
-                    found.push((None, Declaration::Variable { name: name.clone(), sensitive }));
+                    let is = |wanted| entries(body).iter().any(|(key, value)| *key == wanted && **value == true);
+                    let (sensitive, ephemeral) = (is("sensitive"), is("ephemeral"));
+                    found.push((None, Declaration::Variable { name: name.clone(), sensitive, ephemeral }));
                 }
                 _ => {}
             }
