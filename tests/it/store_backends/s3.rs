@@ -151,3 +151,12 @@ async fn the_servers_clock_decides_expiry_and_a_deletion_is_conditional() {
     store.break_lock("demo").await.unwrap();
     assert_eq!(*deleted.lock().unwrap(), ["\"7\""]);
 }
+
+#[tokio::test]
+async fn a_write_carries_the_checksum_that_object_lock_demands() {
+    let store = scripted(|request| match header(request, "x-amz-checksum-sha256").is_empty() {
+        true => refusal(400, "InvalidRequest"),
+        false => object(&[], ""),
+    });
+    assert_eq!(store.await.put(KEY, b"x", None).await.unwrap(), Version("\"7\"".into()));
+}

@@ -8,17 +8,38 @@ use async_trait::async_trait;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_http_client::ConnectorBuilder;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use aws_types::service_config::ServiceConfigKey;
-use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
+use object_store::{Certificate, CredentialProvider};
 use tokio::sync::Mutex;
 
 const REFRESH_MARGIN: Duration = Duration::from_secs(60);
 
-pub async fn load() -> SdkConfig {
-    let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
-    aws_config::defaults(BehaviorVersion::latest()).http_client(http).load().await
+/// The SDK's own client would bring a second TLS library. This one heeds the same proxy variables.
+pub async fn load() -> Result<SdkConfig> {
+    let trusted =
+        own_authorities()?.into_iter().fold(TrustStore::default(), |store, (pem, _)| store.with_pem_certificate(pem));
+    let tls = TlsContext::builder().with_trust_store(trusted).build()?;
+    let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(move |settings, components| {
+        let mut connector = ConnectorBuilder::default().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        connector.proxy_config(ProxyConfig::from_env()).tls_context(tls.clone()).build()
+    });
+    Ok(aws_config::defaults(BehaviorVersion::latest()).http_client(http).load().await)
+}
+
+/// The certificates in `AWS_CA_BUNDLE`, as text and parsed.
+pub fn own_authorities() -> Result<Option<(Vec<u8>, Vec<Certificate>)>> {
+    let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) else { return Ok(None) };
+    let pem = std::fs::read(&path).with_context(|| format!("can't read AWS_CA_BUNDLE, {}", path.display()))?;
+    let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+    let certificates =
+        certificates.with_context(|| format!("AWS_CA_BUNDLE, {}, must hold certificates as PEM", path.display()))?;
+    Ok(Some((pem, certificates)))
 }
 
 /// S3's own endpoint setting, such as `AWS_ENDPOINT_URL_S3`, else the one for all services.

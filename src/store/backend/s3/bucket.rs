@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use hyper::header::{HeaderValue, IF_MATCH};
 use jiff::Timestamp;
-use object_store::aws::{AmazonS3, AmazonS3Builder, S3ConditionalPut};
+use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum, S3ConditionalPut};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
@@ -47,12 +47,16 @@ impl Bucket {
             .with_allow_http(endpoint.as_ref().is_some_and(|url| url.starts_with("http://")))
             .with_connect_timeout(Duration::from_secs(5))
             .with_timeout(Duration::from_secs(60));
+        let authorities = aws::own_authorities()?.into_iter().flat_map(|(_, certificates)| certificates);
+        let options = authorities.fold(options, ClientOptions::with_root_certificate);
         // The caller decides how long an outage is worth waiting for.
         let backoff = BackoffConfig { max_backoff: Duration::from_secs(1), ..Default::default() };
         let builder = AmazonS3Builder::new()
             .with_bucket_name(name)
             .with_credentials(Arc::new(aws::CachedCredentials::new(config)?))
             .with_conditional_put(S3ConditionalPut::ETagMatch)
+            // A bucket with Object Lock takes no write without one.
+            .with_checksum_algorithm(Checksum::SHA256)
             .with_disable_bulk_delete(true)
             .with_retry(RetryConfig { backoff, max_retries: 3, retry_timeout: Duration::from_secs(8) });
         let region = config.region().map_or("us-east-1".into(), ToString::to_string);

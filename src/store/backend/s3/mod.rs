@@ -37,7 +37,7 @@ impl S3Store {
     /// Takes credentials, region and endpoint from where the AWS tools do.
     pub async fn open(bucket: &str, path: &str) -> Result<Self> {
         let ttl = lease::configured_ttl()?;
-        Self::new(bucket, path, &aws::load().await, ttl)
+        Self::new(bucket, path, &aws::load().await?, ttl)
     }
 
     /// `ttl` is the lease of the locks that this store takes.
