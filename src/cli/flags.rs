@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
+use crate::config::duration;
 use crate::operation::{Options, Session};
 use crate::schedule::Destructive;
-
-/// `90s` or `10m`; a bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
-}
 
 #[derive(clap::Args)]
 pub struct Locking {

@@ -106,7 +106,9 @@ pub struct HooksSection {
     pub ready: Option<String>,
     /// Runs last, also when the change failed.
     pub after: Option<String>,
-    /// How long a hook, a drain or the wait for readiness may take, such as `90s`; by default `10m`.
+    /// How long a hook, a drain or the wait for readiness may take, such as `90s`; by default `10m`. A bare number is
+    /// seconds.
+    #[schemars(extend("type" = ["string", "integer", "null"]))]
     pub timeout: Option<String>,
 }
 

@@ -14,13 +14,14 @@ use super::document::{Document, read_file, read_text};
 use super::file::{self, AddressFile, ClusterFile, GroupSection};
 use super::outline::Outline;
 use super::problem::{Mistake, suggestion};
-use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl};
+use super::words::{LONGEST_NAME, duration};
+use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl, node_template};
 use crate::engine::ModuleSource;
 use crate::error::{Code, OrCode};
 
 const MOST_NODES: u32 = 5000;
-/// The longest DNS label, which a node's name must be.
-const LONGEST_NAME: usize = 63;
+/// Beyond any use, and far within what a clock can add.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The text of a cluster file.
 #[derive(Clone, Debug)]
@@ -202,6 +203,7 @@ fn check_groups(document: &mut Document, groups: &[String]) {
                 format!("`{zone}` is not among the cluster's `zones`. {}", suggestion(zone, &zones)),
             );
         }
+        node_template::check(document, &format!("{pointer}/nodeTemplate"));
         if let Some(source) = group["cloudConfig"].as_str() {
             document.note(&format!("{pointer}/cloudConfig"), CloudConfig::new(source.to_owned()));
         }
@@ -212,8 +214,11 @@ fn check_groups(document: &mut Document, groups: &[String]) {
 }
 
 fn hook_timeout(document: &mut Document) -> Duration {
+    if let Some(seconds) = document.value.pointer_mut("/hooks/timeout").filter(|value| value.is_number()) {
+        *seconds = seconds.to_string().into();
+    }
     let text = document.value["hooks"]["timeout"].as_str().unwrap_or("10m").to_owned();
-    let parsed = humantime::parse_duration(&text).ok().filter(|timeout| !timeout.is_zero());
+    let parsed = duration(&text).ok().filter(|timeout| (Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(timeout));
     document
         .note("/hooks/timeout", parsed.with_context(|| format!("`{text}` is not a duration such as 90s or 10m")))
         .unwrap_or_default()

@@ -12,6 +12,7 @@ mod outline;
 mod problem;
 mod provider;
 mod store_url;
+mod words;
 
 pub use cloud_config::CloudConfig;
 pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
@@ -22,3 +23,4 @@ pub use node_template::{NodeTemplate, Taint, TaintEffect};
 pub use problem::{Mistake, suggestion};
 pub use provider::{Layout, Manifest, Provider, Step};
 pub use store_url::StoreUrl;
+pub(crate) use words::{duration, is_dns_label};

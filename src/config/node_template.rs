@@ -3,6 +3,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::document::Document;
+use super::problem::child;
+use super::words::{LONGEST_NAME, is_dns_label};
+
+const LONGEST_PREFIX: usize = 253;
+const NAME_RULE: &str = "at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+
 /// What a group's Kubernetes Nodes must carry. Needs the `kubernetes` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -26,4 +33,35 @@ pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
+}
+
+/// Notes what Kubernetes would refuse, which a roll would otherwise learn only after it has replaced a machine.
+pub(super) fn check(document: &mut Document, pointer: &str) {
+    let template = document.value.pointer(pointer).cloned().unwrap_or_default();
+    let Ok(NodeTemplate { labels, annotations, taints }) = serde_json::from_value(template) else { return };
+    let mut note = |pointer: String, key: &str, value: &str| {
+        if !is_key(key) {
+            document.add(pointer, format!("Kubernetes takes no key `{key}`. After any `dns.name/` come {NAME_RULE}."));
+        } else if !value.is_empty() && !is_name(value) {
+            document.add(pointer, format!("Kubernetes takes no value `{value}`. Give {NAME_RULE}."));
+        }
+    };
+    labels.iter().for_each(|(key, value)| note(child(&format!("{pointer}/labels"), key), key, value));
+    annotations.keys().for_each(|key| note(child(&format!("{pointer}/annotations"), key), &key.to_lowercase(), ""));
+    for (index, taint) in taints.iter().enumerate() {
+        note(format!("{pointer}/taints/{index}"), &taint.key, &taint.value);
+    }
+}
+
+fn is_key(key: &str) -> bool {
+    let Some((prefix, name)) = key.split_once('/') else { return is_name(key) };
+    prefix.len() <= LONGEST_PREFIX && prefix.split('.').all(is_dns_label) && is_name(name)
+}
+
+fn is_name(text: &str) -> bool {
+    let is_alphanumeric = |letter: char| letter.is_ascii_alphanumeric();
+    text.len() <= LONGEST_NAME
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(|letter| is_alphanumeric(letter) || "-_.".contains(letter))
 }

@@ -6,6 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use url::form_urlencoded;
 
+use super::is_dns_label;
+
 const FORMS: &str = "a store is a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,11 +109,6 @@ fn kubernetes(rest: &str) -> Result<StoreUrl> {
         context = Some(value.into_owned());
     }
     Ok(StoreUrl::Kubernetes { namespace: namespace.to_owned(), context })
-}
-
-fn is_dns_label(name: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    name.len() <= 63 && name.bytes().all(allowed) && name.trim_matches('-') == name
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ use super::access;
 use super::blueprint::{Blueprint, CONTAINER};
 use super::lifecycle::Pods;
 use super::objects::{Configuration, Names, Objects};
+use crate::config::is_dns_label;
 use crate::engine::State;
 use crate::error::fail;
 
@@ -263,11 +264,7 @@ fn command_of(pod: &Pod) -> Option<&str> {
 
 /// Both become a label's value and a part of the objects' names.
 fn check_name(what: &str, value: &str) -> Result<()> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |part: &str| {
-        part.starts_with(is_plain) && part.ends_with(is_plain) && part.chars().all(|c| is_plain(c) || c == '-')
-    };
-    if value.len() > 63 || !value.split('.').all(is_label) {
+    if value.len() > 63 || !value.split('.').all(is_dns_label) {
         fail!(InvalidInput, "the {what} `{value}` must be a DNS name of at most 63 characters, in lower case");
     }
     Ok(())

@@ -126,6 +126,30 @@ fn what_is_ambiguous_or_malformed_names_its_cause() {
 }
 
 #[test]
+fn a_node_template_is_held_to_the_rules_of_kubernetes() {
+    let template = "    nodeTemplate:
+      labels: {node-role.kubernetes.io/edge: '', tier: a b, Example.com/x: y}
+      annotations: {Example.com/note: any text at all, a/b/c: x}
+      taints: [{key: -gpu, effect: NoSchedule}]
+";
+    assert_snapshot!(meaning(&format!("{CLEAN}{template}")), @r"
+    cluster.yaml:14: nodeGroups[0].nodeTemplate.labels.Example.com/x: Kubernetes takes no key `Example.com/x`. After any `dns.name/` come at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
+    cluster.yaml:14: nodeGroups[0].nodeTemplate.labels.tier: Kubernetes takes no value `a b`. Give at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
+    cluster.yaml:15: nodeGroups[0].nodeTemplate.annotations.a/b/c: Kubernetes takes no key `a/b/c`. After any `dns.name/` come at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
+    cluster.yaml:16: nodeGroups[0].nodeTemplate.taints[0]: Kubernetes takes no key `-gpu`. After any `dns.name/` come at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
+    ");
+}
+
+#[test]
+fn a_bare_timeout_is_seconds() {
+    for timeout in ["90", "'90'", "1m30s"] {
+        let text = format!("{CLEAN}hooks: {{timeout: {timeout}}}\n");
+        let cluster = ClusterText { text, name: String::new(), dir: PathBuf::from("/") }.cluster().unwrap();
+        assert_eq!(cluster.hook_timeout.as_secs(), 90);
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let doubling: String = (1..40).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}]\n", level - 1)).collect();
     let texts = [

@@ -9,9 +9,10 @@ use anyhow::Result;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::metrics::Metrics;
-use super::flags::{Deadline, Fetching, duration};
+use super::flags::{Deadline, Fetching};
 use super::global::App;
 use super::ui::Rounds;
+use crate::config::duration;
 use crate::error::{Code, fail};
 use crate::operation::{Options, Report, check, converge_checked};
 
