@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use clap::builder::FalseyValueParser;
 use clap::{ArgAction, ValueEnum};
+use serde::Serialize;
 
-use super::ui::{LogFormat, Terminal};
+use super::ui::{LogFormat, Terminal, Text, print_json};
 use crate::config::{Address, Cluster, ClusterText};
 use crate::engine::{Limits, fetch};
 use crate::error::{Code, OrCode};
@@ -175,6 +176,11 @@ impl App {
             session.pods = Some(PodOptions { section, parallelism: global.parallelism, provider_host: hosted });
         }
         Ok(session)
+    }
+
+    /// Prints a command's result in the format that was asked for.
+    pub fn print(&self, json: &impl Serialize, text: impl FnOnce() -> Text) -> Result<()> {
+        if self.global.output == Format::Json { print_json(json) } else { text().print() }
     }
 
     pub fn shutdown(&self) -> Result<Shutdown> {

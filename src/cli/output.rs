@@ -45,7 +45,7 @@ impl Args {
         let record = ledger.living_cluster()?;
         let as_json = app.global.output == Format::Json;
         if let Some(unit) = &self.unit {
-            return self.print_unit(&ledger, unit, as_json).map(|()| 0);
+            return self.print_unit(app, &ledger, unit).map(|()| 0);
         }
         ledger.check_readable()?;
         let base = self.outputs(&ledger.unit(BASE));
@@ -73,20 +73,20 @@ impl Args {
         Ok(0)
     }
 
-    fn print_unit(&self, ledger: &Ledger, unit: &str, as_json: bool) -> Result<()> {
+    fn print_unit(&self, app: &App, ledger: &Ledger, unit: &str) -> Result<()> {
         check_known(ledger, unit)?;
         let stored = ledger.unit(unit);
         stored.unreadable.clone().map_or(Ok(()), Err)?;
         let outputs = self.outputs(&stored);
         let Some(name) = &self.name else {
-            return if as_json { print_json(&outputs) } else { listing(unit, &outputs).print() };
+            return app.print(&outputs, || listing(unit, &outputs));
         };
         match outputs.get(name) {
             None => fail!(InvalidInput, "{unit} has no output `{name}`. {}", suggestion(name, outputs.keys())),
             Some(_) if !self.show_sensitive && stored.outputs(true).contains_key(name) => {
                 fail!(Refused, "the output `{name}` of {unit} is sensitive. Pass --show-sensitive to print it.")
             }
-            Some(value) if as_json => print_json(value),
+            Some(value) if app.global.output == Format::Json => print_json(value),
             Some(value) => print_raw(&bare(value)),
         }
     }

@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::flags::{Fetching, Locking};
-use super::global::{App, Format, store_url};
-use super::ui::{Text, print_bytes, print_json};
+use super::global::{App, store_url};
+use super::ui::{Text, print_bytes};
 use crate::config::BASE;
 use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
@@ -119,10 +119,9 @@ impl Args {
                     state::check_outside(&target.to_string(), &cluster, "Name another.").await?;
                 }
                 state::migrate(&replacing.on(session), target.open().await?).await?;
-                Text::of(format!(
-                    "The cluster is now in {target}. Set `state.store` to that wherever hullctl runs; it can't be among `state.mirrors` too."
-                ))
-                .print()?;
+                let next = "Set `state.store` to that wherever hullctl runs; it can't be among `state.mirrors` too.";
+                let text = || Text::of(format!("The cluster is now in {target}. {next}"));
+                app.print(&json!({"store": target.to_string()}), text)?;
             }
         }
         Ok(0)
@@ -197,5 +196,5 @@ fn read_state(file: &Path) -> Result<State> {
 }
 
 fn print_rows(app: &App, columns: &[&str], rows: Vec<Value>) -> Result<()> {
-    if app.global.output == Format::Json { print_json(&rows) } else { Text::table(columns, &rows).print() }
+    app.print(&rows, || Text::table(columns, &rows))
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::global::{App, Format};
-use super::ui::{Text, counted, print_json};
+use super::global::App;
+use super::ui::{Text, counted};
 use crate::config::BASE;
 use crate::engine::Kind;
 use crate::operation::nodes_in_order;
@@ -62,7 +62,7 @@ struct Unfinished {
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
         let status = Status::read(&app.store_session().await?.ledger).await?;
-        if app.global.output == Format::Json { print_json(&status) } else { status.text().print() }.map(|()| 0)
+        app.print(&status, || status.text()).map(|()| 0)
     }
 }
 

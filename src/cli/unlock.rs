@@ -1,7 +1,9 @@
 use anyhow::Result;
+use serde_json::json;
 
 use super::global::App;
 use super::ui::Text;
+use crate::error::fail;
 
 /// Remove the lock of a run that has died
 #[derive(clap::Args)]
@@ -26,18 +28,22 @@ impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
         let ledger = app.store_session().await?.ledger;
         let (store, prefix) = (ledger.store(), ledger.prefix());
-        if let Some(holder) = store.holder(prefix).await?.filter(|_| !self.yes && app.terminal.can_ask())
+        // A lock that can't be read names no holder, and removing it is this command's job.
+        if !self.yes
+            && app.terminal.can_ask()
+            && let Ok(Some(holder)) = store.holder(prefix).await
             && !app.terminal.ask(format!("Remove the lock of {holder}?")).await
         {
-            crate::error::fail!(Declined, "the lock is left as it was");
+            fail!(Declined, "the lock is left as it was");
         }
-        let said = match store.break_lock(prefix).await? {
-            Some(holder) => format!("Removed the lock of {holder}."),
-            None => format!("`{prefix}` in {} is not locked.", store.url()),
-        };
+        let removed = store.break_lock(prefix).await?;
         if self.forget_pods {
             ledger.locked("unlock", Default::default(), app.shutdown()?.token(), ledger.forget_claims()).await?;
         }
-        Text::of(said).print().map(|()| 0)
+        let text = || match &removed {
+            Some(holder) => Text::of(format!("Removed the lock of {holder}.")),
+            None => Text::of(format!("`{prefix}` in {} is not locked.", store.url())),
+        };
+        app.print(&json!({"removed": removed}), text).map(|()| 0)
     }
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde_json::json;
 
 use self::draft::{Draft, MARK};
 use self::interview::Interview;
@@ -54,7 +55,9 @@ impl Args {
         }
         let written = std::fs::File::create_new(path).and_then(|mut new| new.write_all(file.text.as_bytes()));
         written.with_context(|| format!("can't write {}", path.display()))?;
-        next_steps(&app.global, file.text.matches(MARK).count()).print().map(|()| 0)
+        let examples = file.text.matches(MARK).count();
+        let result = json!({"file": path.to_string_lossy(), "valuesToReplace": examples});
+        app.print(&result, || next_steps(&app.global, examples)).map(|()| 0)
     }
 
     fn draft(&self, dir: &Path, asks: bool) -> Result<String> {
