@@ -82,6 +82,7 @@ fn show(command: &str, report: &Report) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    hullctl::enable_provider_host();
     let mut session = Session::new(Arc::new(MemoryStore::default()), Vec::new(), "embedded")?;
     session.savers.push(Arc::new(Audit));
     let approved = Options { yes: true, ..Options::default() };

@@ -14,3 +14,5 @@ pub mod schedule;
 pub mod shutdown;
 pub mod store;
 mod system;
+
+pub use cli::enable_provider_host;

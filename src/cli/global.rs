@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::ui::{LogFormat, Terminal, Text, print_json};
 use crate::config::{Address, Cluster, ClusterText};
-use crate::engine::{Limits, fetch};
+use crate::engine::{DriverOptions, fetch};
 use crate::error::{Code, OrCode};
 use crate::operation::Session;
 use crate::pod::executor::PodOptions;
@@ -168,9 +168,7 @@ impl App {
         session.engine = global.engine.clone();
         let mirror = global.engine_mirror.as_deref().unwrap_or(fetch::RELEASES);
         session.download.mirror = (mirror != "off").then(|| mirror.to_owned());
-        session.driver.limits =
-            global.parallelism.map_or_else(|| Limits::fitting(hosted), |limit| Limits::both(limit.get()));
-        session.driver.provider_host = hosted.then(std::env::current_exe).transpose()?;
+        session.driver = DriverOptions::new(global.parallelism, hosted)?;
         if global.executor == Place::Kubernetes {
             let section = address.executor.context(NO_EXECUTOR).or_code(Code::InvalidInput)?;
             session.pods = Some(PodOptions { section, parallelism: global.parallelism, provider_host: hosted });

@@ -12,6 +12,7 @@ mod global;
 mod init;
 mod inventory;
 mod output;
+mod provider_host;
 mod schema;
 mod state;
 mod status;
@@ -27,7 +28,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::global::{App, Format, Global};
-use crate::engine::host;
+pub use self::provider_host::enable_provider_host;
 use crate::error::{Coded, fail};
 
 /// Builds and keeps the machines under a Kubernetes cluster, by driving Terraform or OpenTofu with one state for the
@@ -101,11 +102,8 @@ impl Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = if std::env::args_os().nth(1).is_some_and(|first| first == host::COMMAND) {
-        host::serve().map(|()| 0)
-    } else {
-        parse().map_or_else(Ok, run)
-    };
+    enable_provider_host();
+    let result = parse().map_or_else(Ok, run);
     ExitCode::from(result.unwrap_or_else(|error| {
         ui::print_error(None, &Coded::from(&error));
         1
@@ -129,7 +127,6 @@ fn parse() -> Result<Cli, u8> {
 }
 
 fn run(Cli { command, global }: Cli) -> Result<u8> {
-    crate::system::raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let code = runtime.block_on(async {
         if let Command::Worker(args) = command {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::hash::Hash;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -13,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::host::{Host, Plugin, Purpose, Spec, Trouble};
+use super::host::{self, Host, Plugin, Purpose, Spec, Trouble};
 use super::module::{Module, ModuleCache};
 use super::process::Transcript;
 use super::{Engine, Job, Limits, ModuleSource, Pins, environment, prune};
@@ -25,9 +26,20 @@ use crate::shutdown::unless_stopped;
 pub struct DriverOptions {
     pub folders: Folders,
     pub limits: Limits,
-    /// The hullctl binary, or another program that calls [`host::serve`](super::host::serve) when its first argument
-    /// is [`host::COMMAND`](super::host::COMMAND). With `None`, each engine starts its own plugins.
+    /// The hullctl binary, or a program that calls [`enable_provider_host`](crate::enable_provider_host). With `None`,
+    /// each engine starts its own plugins.
     pub provider_host: Option<PathBuf>,
+}
+
+impl DriverOptions {
+    /// With the usual folders, and this program as the provider host if that is wanted and it can be one. Without
+    /// `parallelism`, as many engines run as fit.
+    pub fn new(parallelism: Option<NonZeroUsize>, wants_host: bool) -> Result<Self> {
+        let provider_host = host::own_program()?.filter(|_| wants_host);
+        let fitting = || Limits::fitting(provider_host.is_some());
+        let limits = parallelism.map_or_else(fitting, |limit| Limits::both(limit.get()));
+        Ok(Self { folders: Folders::from_env()?, limits, provider_host })
+    }
 }
 
 pub struct Driver {
@@ -54,6 +66,7 @@ pub(super) struct Scratch {
 impl Driver {
     /// `pins` are the cluster's plugin versions. A plugin that has none yet gets the newest that its module allows.
     pub fn new(engine: Engine, cluster_uuid: &str, pins: &Pins, options: DriverOptions) -> Result<Self> {
+        crate::system::raise_open_file_limit();
         prune::abandoned_scratch(&options.folders);
         let folder = files::temporary_folder(&options.folders.scratch(), "")?;
         let in_use = File::open(folder.path())?;

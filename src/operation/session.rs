@@ -7,9 +7,8 @@ use anyhow::{Context as _, Result};
 
 use crate::config::{Address, Cluster};
 use crate::engine::fetch::{self, Download};
-use crate::engine::{Driver, DriverOptions, Engine, Kind, Limits, NotInstalled, Pins};
+use crate::engine::{Driver, DriverOptions, Engine, Kind, NotInstalled, Pins};
 use crate::error::{Code, OrCode, fail};
-use crate::files::Folders;
 use crate::pod::executor::{Assignment, PodExecutor, PodOptions};
 use crate::runner::hook::Hook;
 use crate::runner::kubernetes::KubernetesHook;
@@ -95,7 +94,8 @@ impl Session {
         Self::new(store.open().await.or_code(Code::Store)?, mirrors, &address.prefix)
     }
 
-    /// On a store of the caller's. It is unattended, and has no provider host until `driver.provider_host` names one.
+    /// On a store of the caller's. It is unattended, and has a provider host if the program has
+    /// [enabled](crate::enable_provider_host) that.
     pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str) -> Result<Self> {
         Ok(Self {
             ledger: Ledger::new(store, mirrors, prefix, STORE_PATIENCE),
@@ -103,11 +103,7 @@ impl Session {
             shutdown: Shutdown::default(),
             engine: None,
             download: Download::default(),
-            driver: DriverOptions {
-                folders: Folders::from_env()?,
-                limits: Limits::fitting(false),
-                provider_host: None,
-            },
+            driver: DriverOptions::new(None, true)?,
             pods: None,
             timeout: None,
             lock_timeout: Duration::ZERO,

@@ -20,6 +20,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{self, PathBuf};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -33,9 +34,24 @@ use tokio::process::{Child, Command};
 pub use server::serve;
 pub use trouble::Trouble;
 
-/// The hidden subcommand: the binary calls [`serve`] when this is its first argument.
+/// The first argument of a process that is to [`serve`].
 pub const COMMAND: &str = "provider-host";
 const REATTACH: &str = "TF_REATTACH_PROVIDERS";
+
+static SERVES: AtomicBool = AtomicBool::new(false);
+
+/// Serves if this process was started as a host. Otherwise notes that this program can be one.
+pub(crate) fn serve_if_asked() -> Option<Result<()>> {
+    SERVES.store(true, Ordering::Relaxed);
+    // On a thread of its own, since the caller may be within a runtime.
+    let serve = || std::thread::spawn(serve).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    std::env::args_os().nth(1).is_some_and(|first| first == COMMAND).then(serve)
+}
+
+/// This program, if it serves when it is asked to.
+pub(super) fn own_program() -> std::io::Result<Option<PathBuf>> {
+    SERVES.load(Ordering::Relaxed).then(std::env::current_exe).transpose()
+}
 
 /// A plugin whose binary has been verified. An attached engine verifies nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]

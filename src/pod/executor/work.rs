@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::mailbox::Mailbox;
 use super::protocol::{Answer, Done, Failure, Order, Setup, Task, Work, module_letter};
 use super::within::check_within;
-use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, Limits, ModuleSource, STATE_FILE, State};
+use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
 use crate::error::{Code, Coded, OrCode, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Event, Executor, LocalExecutor, Operator};
@@ -145,11 +145,7 @@ impl Workshop {
         }
         let store = open(&setup.store).await.context("in the Pod").or_code(Code::Store)?;
         let ledger = Ledger::new(store, mirrors, &setup.prefix, setup.patience);
-        let options = DriverOptions {
-            folders: self.folders.clone(),
-            limits: setup.parallelism.map_or_else(|| Limits::fitting(setup.provider_host), |n| Limits::both(n.get())),
-            provider_host: setup.provider_host.then(std::env::current_exe).transpose()?,
-        };
+        let options = DriverOptions::new(setup.parallelism, setup.provider_host)?;
         let driver = Driver::new(engine, &setup.uuid, &setup.pins, options)?;
         Ok(Tools { executor: LocalExecutor::new(driver, ledger.clone()), ledger })
     }
