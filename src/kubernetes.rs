@@ -11,7 +11,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A client for [`config`]. Sends no request.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client> {
-    Client::try_from(config(kubeconfig, context).await?).context("cannot set up the Kubernetes client")
+    Client::try_from(config(kubeconfig, context).await?).context("can't set up the Kubernetes client")
 }
 
 /// Reads the given file, else `KUBECONFIG` or `~/.kube/config`, else the service account of this Pod.
@@ -43,7 +43,7 @@ async fn select(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     Config::from_custom_kubeconfig(file, &options).await.map_err(|error| match error {
         KubeconfigError::LoadContext(name) => anyhow!("the kubeconfig has no context `{name}`; it has: {known}"),
         KubeconfigError::CurrentContextNotSet => anyhow!("the kubeconfig has no current context; name one of: {known}"),
-        other => anyhow!("cannot use the kubeconfig: {other}"),
+        other => anyhow!("can't use the kubeconfig: {other}"),
     })
 }
 

@@ -68,11 +68,11 @@ impl fmt::Display for StoreUrl {
 fn folder(text: &str, relative_to: &Path) -> Result<StoreUrl> {
     ensure!(!text.trim().is_empty(), "the store's name is empty; {FORMS}");
     let path = match Path::new(text).strip_prefix("~") {
-        Ok(rest) => std::env::home_dir().context("cannot expand `~`: HOME is not set")?.join(rest),
+        Ok(rest) => std::env::home_dir().context("can't expand `~`: HOME is not set")?.join(rest),
         Err(_) => relative_to.join(text),
     };
     let mut normal = PathBuf::new();
-    for component in std::path::absolute(&path).with_context(|| format!("cannot locate {text}"))?.components() {
+    for component in std::path::absolute(&path).with_context(|| format!("can't locate {text}"))?.components() {
         match component {
             Component::ParentDir => drop(normal.pop()),
             other => normal.push(other),

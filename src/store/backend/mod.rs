@@ -132,6 +132,6 @@ pub trait Store: Send + Sync {
 fn in_context<T>(outcome: Result<T>, verb: &str, subject: &str, url: &str) -> Result<T> {
     outcome.map_err(|error| match error.is::<Conflict>() {
         true => error,
-        false => error.context(format!("cannot {verb} {subject} in the store {url}")),
+        false => error.context(format!("can't {verb} {subject} in the store {url}")),
     })
 }

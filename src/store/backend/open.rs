@@ -9,7 +9,7 @@ use super::{FolderStore, KubernetesStore, S3Store, Store, StoreUrl};
 impl StoreUrl {
     /// Writes nothing. A store that is missing or out of reach shows at the first request.
     pub async fn open(&self) -> Result<Arc<dyn Store>> {
-        let failed = || format!("cannot open the store {self}");
+        let failed = || format!("can't open the store {self}");
         Ok(match self {
             Self::Folder(path) => Arc::new(FolderStore::new(path)),
             Self::S3 { bucket, path } => Arc::new(S3Store::open(bucket, path).await.with_context(failed)?),

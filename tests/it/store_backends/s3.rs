@@ -110,7 +110,7 @@ async fn a_bucket_in_another_region_is_followed() {
 #[tokio::test]
 async fn an_error_never_quotes_the_session_token() {
     let error = complaint(scripted(|_| refusal(400, "ExpiredToken")).await.get(KEY).await);
-    assert_eq!(error, format!("cannot read {KEY} in the store s3://bucket: ExpiredToken: No"));
+    assert_eq!(error, format!("can't read {KEY} in the store s3://bucket: ExpiredToken: No"));
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ pub fn create_and_gate(folder: &Path) -> io::Result<Locked> {
             return Ok(gate);
         }
     }
-    Err(io::Error::other(format!("{} cannot be created; is it a broken link?", folder.display())))
+    Err(io::Error::other(format!("{} can't be created; is it a broken link?", folder.display())))
 }
 
 fn create_folders(folder: &Path) -> io::Result<()> {

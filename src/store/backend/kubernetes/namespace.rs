@@ -91,7 +91,7 @@ fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!("the API server answered {}: {}", status.code, status.message),
         error @ (kube::Error::Service(_) | kube::Error::HyperError(_)) => {
-            anyhow!("cannot reach the API server: {}", anyhow::Error::new(error).root_cause())
+            anyhow!("can't reach the API server: {}", anyhow::Error::new(error).root_cause())
         }
         other => anyhow!("{other}"),
     }

@@ -31,7 +31,7 @@ impl Secrets {
         let mut objects = BTreeMap::new();
         for head in heads {
             let Some(key) = layout::key_of(&head.metadata) else { continue };
-            let object = self.assemble(&key, Some(head)).await.with_context(|| format!("cannot read {key}"))?;
+            let object = self.assemble(&key, Some(head)).await.with_context(|| format!("can't read {key}"))?;
             objects.extend(object.map(|object| (key, object)));
         }
         Ok(objects)

@@ -45,7 +45,7 @@ impl<S: Slot + 'static> Tenancy<S> {
         }));
         let release = Box::pin(async move {
             drop(heartbeat);
-            tenancy.lock().await.release().await.context("cannot release the lock, which will expire by itself")
+            tenancy.lock().await.release().await.context("can't release the lock, which will expire by itself")
         });
         Lock { took_over, lost, release }
     }
@@ -61,8 +61,8 @@ impl<S: Slot + 'static> Tenancy<S> {
                 match timeout(left.min(ttl / 3), self.renew()).await {
                     Ok(Ok(true)) => renewed = began,
                     Ok(Ok(false)) => return,
-                    Ok(Err(error)) => tracing::debug!("cannot renew the lock yet: {error:#}"),
-                    Err(_) => tracing::debug!("cannot renew the lock yet: the store doesn't answer"),
+                    Ok(Err(error)) => tracing::debug!("can't renew the lock yet: {error:#}"),
+                    Err(_) => tracing::debug!("can't renew the lock yet: the store doesn't answer"),
                 }
             }
             sleep(tick.min(ttl.saturating_sub(renewed.elapsed()))).await;

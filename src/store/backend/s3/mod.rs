@@ -188,7 +188,7 @@ impl Slot for S3Slot {
 }
 
 fn version_of(e_tag: Option<String>) -> Result<Version> {
-    e_tag.map(Version).context("the server sent no ETag, without which writes cannot be conditional")
+    e_tag.map(Version).context("the server sent no ETag, without which writes can't be conditional")
 }
 
 fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
