@@ -62,7 +62,10 @@ impl Driver {
         // A Go panic exits with 2 as well.
         let mut changes = match transcript.status.code().filter(|_| transcript.events.iter().any(Event::is_summary)) {
             Some(0) => Changes::default(),
-            Some(2) => self.show(&module, job, &plan_file).await?,
+            Some(2) => match Changes::outlined_by(&transcript.events, job) {
+                Some(changes) => changes,
+                None => self.show(&module, job, &plan_file).await?,
+            },
             _ => return Err(self.failure(job, &transcript).into()),
         };
         if job.destroy {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::error::Code;
 
@@ -14,9 +15,16 @@ pub struct Event {
     #[serde(rename = "@message", default)]
     pub message: String,
     #[serde(rename = "type", default)]
-    kind: String,
+    pub(super) kind: String,
     hook: Option<ResourceHook>,
     pub diagnostic: Option<Diagnostic>,
+    // Untyped, so that a line of a kind that we don't know can use these keys and still be read.
+    #[serde(default)]
+    pub(super) change: Value,
+    #[serde(default)]
+    pub(super) changes: Value,
+    #[serde(default)]
+    pub(super) outputs: Value,
 }
 
 #[derive(Clone, Debug, Deserialize)]

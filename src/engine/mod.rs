@@ -10,6 +10,7 @@ pub mod host;
 mod job;
 mod limits;
 mod module;
+mod outline;
 mod pins;
 mod plan;
 pub mod process;

@@ -38,7 +38,7 @@ pub struct Change {
     pub creates_first: bool,
     /// A digest of which object is deleted.
     pub identity: String,
-    /// A digest of the planned values that are known and not sensitive.
+    /// A digest of the planned values that are known and not sensitive. Both are empty in the plan of a new unit.
     pub values: String,
 }
 

@@ -14,7 +14,7 @@ const NOTICE: &str = "without the provider host";
 const MASTER: &str = "demo-master-0";
 
 /// A master and `workers` more nodes of the module `node`, on a base that needs no plugin. The engine is the real one
-/// behind a script, which notes each run in `engine.log` and keeps what `show` prints in `plans/`.
+/// behind a script, which notes each run in `engine.log` and with a folder `plans` keeps each plan there.
 fn project(engine: &str, workers: u32, node: &str) -> Project {
     let file = format!(
         "apiVersion: hullctl/v1\nkind: Cluster\nprefix: demo\nprovider: own\ntemplates: ./templates\n\
@@ -28,9 +28,12 @@ fn project(engine: &str, workers: u32, node: &str) -> Project {
     let script = format!(
         r#"echo "$1${{TF_REATTACH_PROVIDERS:+ attached}}" >>"{{dir}}/engine.log"
         if [ -e "{{dir}}/before-engine" ]; then . "{{dir}}/before-engine"; fi
-        if [ "$1" != show ]; then exec "{real}" "$@"; fi
-        mkdir -p "{{dir}}/plans"
-        "{real}" "$@" >"{{dir}}/plans/$$" && cat "{{dir}}/plans/$$""#
+        if [ "$1" != plan ] || [ ! -d "{{dir}}/plans" ]; then exec "{real}" "$@"; fi
+        "{real}" "$@"
+        code=$?
+        until [ "$1" = -out ]; do shift; done
+        if [ $code = 2 ]; then "{real}" show -json "$2" >"{{dir}}/plans/$$"; fi
+        exit $code"#
     );
     write_script(&project, "engine", &script);
     project.env.insert("HULLCTL_ENGINE".into(), project.path("engine").display().to_string());

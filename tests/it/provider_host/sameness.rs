@@ -19,6 +19,7 @@ struct Trace {
 
 impl Trace {
     fn of(project: &Project, command: &str, switch: &str) -> Self {
+        std::fs::create_dir(project.path("plans")).unwrap();
         project.run(&format!("{command} --provider-host {switch}")).exits(0).never_says(NOTICE);
         let attached = engine_runs(project).iter().filter(|run| *run == "apply attached").count();
         assert_eq!(attached, if switch == "on" { 2 } else { 0 });
