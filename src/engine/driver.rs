@@ -153,10 +153,14 @@ impl Driver {
         if let Some(Err(error)) = &attached {
             self.do_without_host(module, &format!("{error:#}"));
         }
-        // A plan is over before its garbage matters. Plugins and provisioners must not inherit this.
-        let starts_nothing = matches!(attached, Some(Ok(()))) || module.manifest.plugins.is_empty();
-        if starts_nothing && matches!(purpose, Purpose::Plan) {
-            command.env("GOGC", "off").env("GOMEMLIMIT", "256MiB");
+        // A run makes little garbage. Plugins and provisioners must not inherit this.
+        let starts_no_plugin = matches!(attached, Some(Ok(()))) || module.manifest.plugins.is_empty();
+        match purpose {
+            Purpose::Plan if starts_no_plugin => _ = command.env("GOGC", "off").env("GOMEMLIMIT", "256MiB"),
+            Purpose::Apply if starts_no_plugin && !module.manifest.words.contains("provisioner") => {
+                command.env("GOGC", "400");
+            }
+            _ => {}
         }
         command
     }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::grpc::Status;
 use super::process::{Launcher, Process};
-use super::roster::{Roster, Want};
+use super::roster::{LONGEST_REST, Roster, Want};
 use super::{Plugin, lock};
 
 pub struct Pool {
@@ -65,7 +65,16 @@ impl Pool {
             None => pool.start().await?,
         };
         pool.update(|state| state.roster.add(Handle(first.into())));
+        tokio::spawn(pool.clone().shed_rested());
         Ok(pool)
+    }
+
+    /// Runs for as long as the host does.
+    async fn shed_rested(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(LONGEST_REST / 2).await;
+            self.update(|state| state.roster.shed_rested(Instant::now()));
+        }
     }
 
     /// Waits for whichever comes first: a process that comes free, or a new one.

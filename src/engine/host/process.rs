@@ -89,6 +89,10 @@ impl Launcher {
             command.env(format!("TF_LOG_{logger}"), "off");
         }
         command.env_remove("TF_LOG");
+        // By default a large plugin spends half of its start on collecting garbage. This costs it 5% more memory.
+        if std::env::var_os("GOGC").is_none() {
+            command.env("GOGC", "200");
+        }
         command
     }
 }

@@ -13,6 +13,8 @@ const MAX_RUNS: u32 = 100;
 const MAX_AGE: Duration = Duration::from_secs(5 * 60);
 /// Where each node has a configuration of its own, idle processes would pile up.
 const IDLE_CONFIGURATIONS: usize = 4;
+/// After a wave of applies, their processes would hold their memory through a roll that needs one.
+pub const LONGEST_REST: Duration = Duration::from_secs(3);
 /// While processes come free this often, waiting for one is cheaper than starting many.
 const BRISK: Duration = Duration::from_millis(500);
 
@@ -37,6 +39,7 @@ struct Member<P> {
     exclusive: bool,
     users: u32,
     runs: u32,
+    released: Option<Instant>,
 }
 
 impl<P> Member<P> {
@@ -59,7 +62,7 @@ impl<P: Clone + PartialEq> Roster<P> {
     }
 
     pub fn add(&mut self, process: P) {
-        self.members.push(Member { process, configuration: None, exclusive: false, users: 0, runs: 0 });
+        self.members.push(Member { process, configuration: None, exclusive: false, users: 0, runs: 0, released: None });
     }
 
     /// Forgets processes. Those who use one keep it, and nobody else gets it.
@@ -95,12 +98,19 @@ impl<P: Clone + PartialEq> Roster<P> {
     pub fn release(&mut self, process: &P, now: Instant) {
         let Some(at) = self.members.iter().position(|member| member.process == *process) else { return };
         let mut member = self.members.remove(at);
-        member.users -= 1;
+        (member.users, member.released) = (member.users - 1, Some(now));
         if member.exclusive {
             self.last_freed = Some(now);
         }
         self.members.push(member);
         self.shed_idle();
+    }
+
+    /// Forgets the processes that have rested for long, but for the one that was released last.
+    pub fn shed_rested(&mut self, now: Instant) {
+        let latest = self.members.iter().filter_map(|member| member.released).max();
+        let has_rested = |since| Some(since) != latest && now - since >= LONGEST_REST;
+        self.members.retain(|member| member.users > 0 || !member.released.is_some_and(has_rested));
     }
 
     fn shed_idle(&mut self) {
@@ -214,6 +224,19 @@ mod tests {
         }
         let kept: Vec<_> = (0..10).filter(|node| roster.claim(&plan(&node.to_string()), now).is_some()).collect();
         assert_eq!(kept, [6, 7, 8, 9]);
+    }
+
+    #[test]
+    fn after_a_wave_of_applies_one_idle_process_is_kept() {
+        let (mut roster, now) = roster(4);
+        let wave = [(); 4].map(|()| roster.claim(&apply("east"), now).unwrap());
+        for (process, ended) in wave[..3].iter().zip(0..) {
+            roster.release(process, now + Duration::from_millis(ended));
+        }
+        roster.shed_rested(now + LONGEST_REST / 2);
+        assert_eq!(roster.members.len(), 4);
+        roster.shed_rested(now + LONGEST_REST * 2);
+        assert_eq!(roster.members.iter().map(|member| member.process).collect::<Vec<_>>(), [wave[3], wave[2]]);
     }
 
     #[test]
