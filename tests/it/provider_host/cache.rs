@@ -2,14 +2,17 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::{NOTICE, engine_runs, project, write_script};
-use crate::support::project::{Project, on_both_engines};
+use crate::support::project::{Project, example_program, on_both_engines, on_path};
 use crate::support::testbed;
 
 on_both_engines!(
     #[ignore = "needs the plugin mirror"]
     cold_commands_share_one_init_and_a_warm_one_runs_one_engine_for_each_unit,
+    creating_or_deleting_a_unit_takes_no_show_and_reports_the_same,
+    a_program_that_embeds_the_library_is_its_own_host,
     a_module_gets_only_the_plugins_that_it_uses,
     a_plugin_that_only_the_state_names_still_deletes_its_resources,
     a_changed_plugin_is_refused,
@@ -70,6 +73,44 @@ fn cold_commands_share_one_init_and_a_warm_one_runs_one_engine_for_each_unit(eng
         project.run(command).exits(0);
     }
     assert_eq!(engine_runs(&project), [""; 0]);
+}
+
+fn creating_or_deleting_a_unit_takes_no_show_and_reports_the_same(engine: &str) {
+    let node = r#"resource "null_resource" "machine" { for_each = toset(["b", "a.b"]) }
+        resource "terraform_data" "disk" { input = var.node.name }
+        data "null_data_source" "late" { inputs = { id = terraform_data.disk.id } }
+        output "id" { value = terraform_data.disk.id }"#;
+    let project = project(engine, 1, node).bootstrapped();
+    project.edit("name: worker", "name: other");
+    let check = || {
+        engine_runs(&project);
+        let mut report = project.run("check -o json").exits(2).json();
+        report["units"].as_array_mut().unwrap().iter_mut().for_each(|unit| unit["seconds"] = 0.into());
+        (report, engine_runs(&project).iter().filter(|run| run.starts_with("show")).count())
+    };
+    let (outlined, shows) = check();
+    assert!(outlined["approvalId"].is_string() && shows == 0, "{outlined} {shows}");
+
+    // An engine whose events leave a change out.
+    let real = on_path(engine).unwrap().display().to_string();
+    let lossy = format!(
+        r#"if [ "$1" = plan ]; then
+            events=$("{real}" "$@"); code=$?
+            printf '%s\n' "$events" | grep -v 'disk: Plan to'; exit $code
+        fi"#
+    );
+    project.write("before-engine", &lossy);
+    assert_eq!(check(), (outlined, 2));
+}
+
+fn a_program_that_embeds_the_library_is_its_own_host(engine: &str) {
+    let project = project(engine, 0, NODE);
+    project.write("grown.yaml", &project.read("cluster.yaml").replace("replicas: 0", "replicas: 1"));
+    let mut timed = Command::new(example_program("timed"));
+    timed.args(["cluster.yaml", "grown.yaml"]).current_dir(project.path("")).env_clear().envs(&project.env);
+    assert_cmd::Command::from_std(timed).assert().success();
+    let applies = engine_runs(&project).into_iter().filter(|run| run == "apply attached");
+    assert_eq!(applies.count(), 4, "two nodes are made and deleted");
 }
 
 fn a_module_gets_only_the_plugins_that_it_uses(engine: &str) {
