@@ -29,21 +29,26 @@ impl Args {
         let ledger = app.store_session().await?.ledger;
         let (store, prefix) = (ledger.store(), ledger.prefix());
         // A lock that can't be read names no holder, and removing it is this command's job.
-        if !self.yes
-            && app.terminal.can_ask()
-            && let Ok(Some(holder)) = store.holder(prefix).await
-            && !app.terminal.ask(format!("Remove the lock of {holder}?")).await
+        let found = store.holder(prefix).await;
+        let question = match &found {
+            Ok(holder) => holder.as_ref().map(|holder| format!("Remove the lock of {holder}?")),
+            Err(error) => Some(format!("Remove the lock? Its holder is unknown: {}", error.root_cause())),
+        };
+        if let Some(question) = question.filter(|_| !self.yes && app.terminal.can_ask())
+            && !app.terminal.ask(question).await
         {
             fail!(Declined, "the lock is left as it was");
         }
-        let removed = store.break_lock(prefix).await?;
+        let holder = store.break_lock(prefix).await?;
+        let removed = holder.is_some() || found.is_err();
         if self.forget_pods {
             ledger.locked("unlock", Default::default(), app.shutdown()?.token(), ledger.forget_claims()).await?;
         }
-        let text = || match &removed {
+        let text = || match &holder {
             Some(holder) => Text::of(format!("Removed the lock of {holder}.")),
+            None if removed => Text::of("Removed a lock that could not be read."),
             None => Text::of(format!("`{prefix}` in {} is not locked.", store.url())),
         };
-        app.print(&json!({"removed": removed}), text).map(|()| 0)
+        app.print(&json!({"removed": removed, "holder": holder}), text).map(|()| 0)
     }
 }

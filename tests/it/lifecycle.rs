@@ -14,6 +14,7 @@ on_both_engines!(
     destroy_needs_only_the_prefix_and_the_store,
     an_interrupted_bootstrap_saves_its_states_and_resumes,
     the_users_engine_variables_cannot_change_a_command,
+    an_ephemeral_variable_reaches_the_apply_too,
 );
 
 fn the_example_goes_through_its_whole_life(engine: &str) {
@@ -210,4 +211,23 @@ fn mistakes_on_the_command_line_exit_1_and_not_2() {
     project.run("state pull demo-wroker-0").exits(1).says("Did you mean `demo-worker-0`?");
     let run = project.run("-o json check --engine /no/such/engine").exits(1).says("/no/such/engine");
     assert_eq!(run.json()["error"]["code"], "invalid_input");
+}
+
+fn an_ephemeral_variable_reaches_the_apply_too(engine: &str) {
+    let project = Project::gated(engine, 1, 0, "");
+    project.edit("  instanceClass: {image: master-1}", "  cloudConfig: for-{{ node.name }}");
+    project.edit("templates: ", "templates: own #");
+    project.write("own/gated/base-infrastructure/main.tf", "");
+    let node = r#"
+        variable "secrets" {
+          sensitive = true
+          ephemeral = true
+        }
+        resource "terraform_data" "machine" {
+          provisioner "local-exec" { command = "echo ${var.secrets.cloudConfig} >{dir}/given" }
+        }"#;
+    project.write("own/gated/node/main.tf", node);
+    let project = project.bootstrapped();
+    assert_eq!(project.read("given"), "for-demo-master-0\n");
+    project.run("destroy --yes").exits(0);
 }

@@ -4,8 +4,8 @@ use crate::crash::kill::kill_with_descendants;
 use crate::support::gates::id_in;
 use crate::support::project::{Project, first_engine, wait_until};
 use crate::support::proxy::Proxy;
-use crate::support::stores::{create_bucket, create_namespace, proxied_kubeconfig};
-use crate::support::testbed::Moto;
+use crate::support::stores::{create_bucket, create_namespace, proxied_kubeconfig, put_object};
+use crate::support::testbed::{self, Moto};
 
 macro_rules! on_both_stores {
     ($($name:ident),+ $(,)?) => {$(
@@ -144,4 +144,32 @@ fn a_cluster_migrates_through_every_kind_of_store() {
     project.run(&format!("--state {bucket} state migrate --to folder")).exits(0);
     assert_eq!(project.pulled("demo-master-0 --state folder"), state);
     project.run("check --state folder").exits(0);
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn unlock_removes_a_lock_that_is_unreadable() {
+    let Shared { project, _moto: Some(moto), .. } = &Shared::s3() else { unreachable!() };
+    let bucket = project.read("cluster.yaml").split("s3://").nth(1).unwrap().split('/').next().unwrap().to_owned();
+    put_object(moto, &format!("{bucket}/clusters/demo.lock/lease.json"), "damaged");
+    project.run("bootstrap --yes").exits(1).says("`hullctl unlock`");
+    project.run("unlock").exits(0).says("Removed a lock");
+    project.run("bootstrap --yes").exits(0);
+    assert_eq!(project.run("unlock -o json").exits(0).json(), serde_json::json!({"removed": false, "holder": null}));
+}
+
+/// The API server stands for any server whose certificate is from a private authority.
+#[test]
+#[ignore = "needs an API server"]
+fn the_s3_store_trusts_the_authorities_of_aws_ca_bundle() {
+    let kubeconfig = std::fs::read_to_string(testbed::kubeconfig()).unwrap();
+    let server = kubeconfig.split('"').find(|word| word.starts_with("https://")).unwrap();
+    let env = [("AWS_ENDPOINT_URL", server), ("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")];
+    let mut project = on_store("s3://bucket").with_env(&env.map(|(name, value)| (name.into(), value.into())).into());
+    project.run("status").exits(1).says("certificate");
+
+    project.env.insert("AWS_CA_BUNDLE".into(), "cluster.yaml".into());
+    project.run("status").exits(1).says("must hold certificates");
+    project.env.insert("AWS_CA_BUNDLE".into(), testbed::kubeconfig().with_file_name("ca.crt").display().to_string());
+    project.run("status").exits(1).never_says("certificate").says("\"kind\"");
 }

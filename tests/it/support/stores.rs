@@ -9,8 +9,15 @@ use super::testbed::{Moto, kubeconfig};
 /// Returns the new bucket's name.
 pub fn create_bucket(moto: &Moto) -> String {
     let name = unique_name();
-    run(Command::new("curl").args(["-fsS", "--noproxy", "*", "-X", "PUT"]).arg(format!("{}/{name}", moto.endpoint())));
+    put_object(moto, &name, "");
     name
+}
+
+/// `path` is `BUCKET/KEY`, or the name of a bucket to create.
+pub fn put_object(moto: &Moto, path: &str, content: &str) {
+    let mut put = Command::new("curl");
+    put.args(["-fsS", "--noproxy", "*", "-X", "PUT", "-H", "Content-Type: text/plain", "--data-binary", content]);
+    run(put.arg(format!("{}/{path}", moto.endpoint())));
 }
 
 /// Returns the new namespace's name.
@@ -35,7 +42,7 @@ pub fn proxied_kubeconfig(dir: &Path) -> (Proxy, PathBuf) {
     (proxy, path)
 }
 
-fn unique_name() -> String {
+pub fn unique_name() -> String {
     format!("store-{}", uuid::Uuid::new_v4().simple())
 }
 
