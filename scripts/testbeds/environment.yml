@@ -18,5 +18,6 @@ dependencies:
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3
   - etcd=3.4.16
+  - jq
   - shellcheck=0.11.0
   - actionlint=1.7.12

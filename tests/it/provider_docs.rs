@@ -3,15 +3,14 @@
 use hullctl::config::{Layout, Provider};
 use serde_json::Value;
 
-use crate::support::docs::assert_generated;
+use crate::support::docs::{self, assert_generated};
 use crate::support::project::{Project, on_both_engines};
-use crate::support::testbed::repository;
 
 on_both_engines!(the_example_of_an_own_provider_does_what_its_page_says);
 
 /// What `provider.yaml` can't say.
 fn notes(provider: &str) -> String {
-    std::fs::read_to_string(repository().join(format!("tests/fixtures/provider-notes/{provider}.md"))).unwrap()
+    docs::page(&format!("tests/fixtures/provider-notes/{provider}.md"))
 }
 
 fn page(provider: &Provider) -> String {
@@ -97,11 +96,16 @@ fn each_built_in_provider_has_a_current_page() {
 }
 
 fn the_example_of_an_own_provider_does_what_its_page_says(engine: &str) {
-    let page = std::fs::read_to_string(repository().join("docs/providers/own.md")).unwrap();
+    let page = docs::page("docs/providers/own.md");
     let project = Project::new(engine, "");
     for file in regex::Regex::new(r"(?s)\n`([\w./-]+)`:\n\n```\w+\n(.*?)```").unwrap().captures_iter(&page) {
         project.write(&file[1], &file[2]);
     }
+    project
+        .shell(&docs::script("docs/providers/own.md", "hullctl bootstrap"))
+        .exits(0)
+        .says("1 applied")
+        .says("Destroyed");
     let project = project.bootstrapped();
     project.assert_in_sync();
     let (machines, addresses) = (project.node_outputs("machine_id"), project.node_outputs("internal_ip"));

@@ -1,4 +1,4 @@
-//! Pages that are generated from the code.
+//! The manual: its code blocks, and the pages that are generated from the code.
 
 use super::testbed::repository;
 
@@ -16,4 +16,18 @@ pub fn assert_generated(path: &str, text: &str) {
         found == text,
         "{path} is stale from line {line}. Run this test with UPDATE_DOCS=1, and commit the result."
     );
+}
+
+pub fn page(path: &str) -> String {
+    std::fs::read_to_string(repository().join(path)).unwrap()
+}
+
+pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+/// The page's shell block that holds `text`.
+#[track_caller]
+pub fn script(path: &str, text: &str) -> String {
+    blocks(&page(path), "sh").find(|block| block.contains(text)).expect("the page has such a block").to_owned()
 }

@@ -213,12 +213,30 @@ impl Project {
             screen += &(terminal.exp_string(expected).unwrap() + expected);
             terminal.send_line(answer).unwrap();
         }
-        screen += &terminal.exp_eof().unwrap();
-        let code = match terminal.process().wait().unwrap() {
-            rexpect::process::WaitStatus::Exited(_, code) => Some(code),
-            _ => None,
-        };
-        Run { args: args.to_owned(), code, stdout: String::new(), stderr: screen }
+        ending(terminal, args, screen)
+    }
+
+    /// A shell on a real terminal, with hullctl on its PATH, that ends at the first failure. Each question gets a yes or
+    /// its default, and `watch` gets Ctrl-C after a round.
+    pub fn shell(&self, script: &str) -> Run {
+        let folder = Path::new(env!("CARGO_BIN_EXE_hullctl")).parent().unwrap().display();
+        let mut bash = Command::new("bash");
+        bash.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.dir.path()).env_clear().envs(&self.env);
+        bash.env("PATH", format!("{folder}:{}", self.env["PATH"])).env("NO_COLOR", "1");
+        let mut terminal = rexpect::session::spawn_command(bash, Some(240_000)).unwrap();
+        let cue = regex::Regex::new(r"\[y/N\] |\]: $|prefix, (\S+): $|\dZ In sync").unwrap();
+        let mut screen = String::new();
+        while let Ok((before, found)) = terminal.exp_regex(cue.as_str()) {
+            let prefix = cue.captures(&found).and_then(|found| found.get(1)).map_or("", |prefix| prefix.as_str());
+            match found.as_str() {
+                "[y/N] " => drop(terminal.send_line("y").unwrap()),
+                round if round.ends_with("In sync") => terminal.send_control('c').unwrap(),
+                _ => drop(terminal.send_line(prefix).unwrap()),
+            }
+            // A prompt is drawn again with its answer.
+            screen += &format!("{before}{found}{}", terminal.exp_string("\n").unwrap());
+        }
+        ending(terminal, script, screen)
     }
 
     /// `output -o json`, with sensitive values.
@@ -245,6 +263,15 @@ impl Project {
     pub fn assert_in_sync(&self) {
         self.run("check").exits(0);
     }
+}
+
+fn ending(mut terminal: rexpect::session::PtySession, args: &str, screen: String) -> Run {
+    let screen = screen + &terminal.exp_eof().unwrap();
+    let code = match terminal.process().wait().unwrap() {
+        rexpect::process::WaitStatus::Exited(_, code) => Some(code),
+        _ => None,
+    };
+    Run { args: args.to_owned(), code, stdout: String::new(), stderr: screen }
 }
 
 fn demo(head: &str, masters: u32, workers: u32, more: &str) -> String {

@@ -14,12 +14,18 @@ use serde_json::json;
 
 use super::shoot::{STATE, Shoot, chain, tracks};
 use super::state;
+use crate::support::docs;
 use crate::support::kubernetes::eventually;
+
+const MANUAL: &str = "docs/terraformer.md";
+
+fn rescue_secret(log: &str) -> &str {
+    log.rsplit("kept in Secret ").next().unwrap().split(';').next().unwrap()
+}
 
 /// The state in the Secret that the run's last message names.
 async fn kept_state(shoot: &Shoot, log: &str) -> State {
-    let name = log.rsplit("kept in Secret ").next().unwrap().split(';').next().unwrap();
-    let data = shoot.secrets.get(name).await.unwrap().data.unwrap();
+    let data = shoot.secrets.get(rescue_secret(log)).await.unwrap().data.unwrap();
     let mut text = String::new();
     flate2::read::GzDecoder::new(&data["terraform.tfstate.gz"].0[..]).read_to_string(&mut text).unwrap();
     State::parse(text).unwrap()
@@ -126,6 +132,25 @@ async fn a_newer_or_foreign_state_is_not_overwritten() {
 
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
+async fn the_manuals_steps_bring_back_a_state_that_was_set_aside() {
+    let shoot = Shoot::new("terraform", &chain(&[("a", "1")])).await;
+    shoot.project.write("hold-a", "");
+    let worker = shoot.spawn("apply");
+    shoot.reached("at-a").await;
+    shoot.set_state(&state(1, "foreign", &[])).await;
+    shoot.project.remove("hold-a");
+    let log = shoot.fails(worker, 1, "kept in Secret").stderr;
+
+    shoot
+        .as_admin(&docs::script(MANUAL, "rescue-").replace("demo.infra.tf-state.rescue-1a2b3c4d", rescue_secret(&log)));
+    assert!(shoot.tracks("a").await);
+    let apply = docs::script(MANUAL, "hullctl worker apply")
+        .replace("shoot--demo", &format!("{} --base-dir pod", shoot.namespace));
+    shoot.project.shell(&apply).exits(0).says("Apply complete");
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
 async fn a_state_past_the_limit_stops_the_engine_and_can_still_be_destroyed() {
     let large = "format(\"canary%0999999d%0200000d\", 1, 1)";
     let shoot = Shoot::new("terraform", &chain(&[("large", large), ("held", "1"), ("never", "1")])).await;
@@ -134,6 +159,9 @@ async fn a_state_past_the_limit_stops_the_engine_and_can_still_be_destroyed() {
     shoot.project.remove("hold-held");
     assert!(run.stderr.len() < 20_000 && !shoot.project.path("at-never").exists());
     assert!(!shoot.terraformer().objects().is_state_empty().await.unwrap());
+
+    shoot.as_admin(&docs::script(MANUAL, "gzip+base64:"));
+    assert!(tracks(&State::parse(shoot.project.read("terraform.tfstate")).unwrap(), "large"));
 
     // Gardener's worker would hand this text to an engine as it is.
     let stored = shoot.state_text().await;

@@ -87,6 +87,12 @@ impl Shoot {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// Runs a script whose kubectl is the administrator's, in this namespace.
+    pub fn as_admin(&self, script: &str) {
+        let kubectl = format!("kubectl --kubeconfig {} -n {}", testbed::kubeconfig().display(), self.namespace);
+        self.project.shell(&script.replace("kubectl", &kubectl)).exits(0);
+    }
+
     pub fn terraformer(&self) -> Terraformer {
         Terraformer::new(self.admin.clone(), &self.namespace, "demo", "infra").unwrap()
     }
