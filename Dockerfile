@@ -2,6 +2,7 @@
 #   docker build -t hullctl .
 #   docker build -t hullctl --build-arg PLUGINS='hashicorp/aws=6.46.0 hashicorp/null=3.3.0' .
 # For OpenTofu, give its "minimal" image as ENGINE_IMAGE, and ENGINE=/usr/local/bin/tofu.
+# Before you publish an image, add its engine's licence: Terraform's is in ENGINE_IMAGE, under /usr/share/doc/terraform.
 ARG ENGINE_IMAGE=hashicorp/terraform:1.15.5
 
 FROM rust:1.95-bookworm AS build
