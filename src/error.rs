@@ -71,7 +71,7 @@ const CLOUD_PATTERNS: [(Code, &str); 9] = [
     ),
     (
         Code::CloudUnavailable,
-        r"(StatusCode:|but got) 50[0234]\b|\b(ServiceUnavailable|Service Unavailable|Bad Gateway|Gateway Time-?out)\b",
+        r"(StatusCode:|but got) 50[0234]\b|\b(ServiceUnavailable|Service Unavailable|Internal Server Error|Bad Gateway|Gateway Time-?out)\b|temporary overloading or maintenance",
     ),
     (Code::Network, r"connection reset by peer|i/o timeout|TLS handshake timeout|Client\.Timeout exceeded"),
 ];
@@ -180,6 +180,7 @@ mod tests {
             ("StatusCode: 500, api error InsufficientInstanceCapacity", Code::ResourcesDepleted),
             ("api error InvalidAMIID.NotFound", Code::ConfigurationProblem),
             ("https response error StatusCode: 503, RequestID: 1", Code::CloudUnavailable),
+            ("Error creating openstack_networking_network_v2: Internal Server Error", Code::CloudUnavailable),
             ("read tcp: connection reset by peer", Code::Network),
             ("invalid character 'x' looking for beginning of value", Code::Engine),
             ("volume of 500 GB in subnet-503", Code::Engine),

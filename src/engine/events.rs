@@ -137,7 +137,7 @@ impl Diagnostic {
                 "Failed to save state|Plugin did not respond|Plugin error|rpc error",
                 "Request cancelled|request canceled|context canceled|context deadline exceeded",
                 r#"read tcp|awaiting headers|": EOF|unexpected EOF|client connection lost"#,
-                r"(StatusCode:|but got) 50[024]\b|Bad Gateway|Gateway Time-?out",
+                r"(StatusCode:|but got) 50[024]\b|Internal Server Error|Bad Gateway|Gateway Time-?out",
             ];
             RegexSet::new(signs).expect("the patterns are valid")
         });

@@ -158,19 +158,21 @@ mod tests {
 
     #[test]
     fn a_request_whose_answer_was_lost_may_have_created_something() {
-        let mut journal = journal(&["a.lost", "a.unsent", "a.gateway", "a.capacity"], None);
+        let mut journal = journal(&["a.lost", "a.unsent", "a.gateway", "a.broken", "a.capacity"], None);
         let events = [
             hook("apply_errored", "a.lost"),
             hook("apply_errored", "a.unsent"),
             hook("apply_errored", "a.gateway"),
+            hook("apply_errored", "a.broken"),
             hook("apply_errored", "a.capacity"),
+            error("Error creating openstack_networking_network_v2: Internal Server Error", "a.broken"),
             error("Expected HTTP response code [202] when accessing [POST /servers], but got 504 instead", "a.gateway"),
             error("StatusCode: 500, api error InsufficientInstanceCapacity", "a.capacity"),
             error("read tcp 10.0.0.1:1->10.0.0.2:443: read: connection reset by peer", "a.lost"),
             error("dial tcp 10.0.0.2:443: i/o timeout", "a.unsent"),
         ];
         journal.drop_uncreated(&events, true);
-        assert_eq!(journal.creating.into_keys().collect::<Vec<_>>(), ["a.gateway", "a.lost"]);
+        assert_eq!(journal.creating.into_keys().collect::<Vec<_>>(), ["a.broken", "a.gateway", "a.lost"]);
     }
 
     #[test]
