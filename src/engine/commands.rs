@@ -102,7 +102,7 @@ impl Driver {
         let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
         command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
         // Engines that know no such variables refuse this flag beside a saved plan.
-        if job.module.has_ephemeral_variables {
+        if module.manifest.words.contains("ephemeral") && job.module.has_ephemeral_variables() {
             command.arg("-var-file").arg(saved.folder.path().join(VARIABLES_FILE));
         }
         command.arg(saved.folder.path().join(PLAN_FILE));

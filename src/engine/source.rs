@@ -32,10 +32,7 @@ pub struct ModuleSource {
     pub(super) files: BTreeMap<String, SourceFile>,
     /// The variables that it declares.
     pub(super) variables: BTreeSet<String>,
-    /// Whether any of them is left out of a saved plan.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) has_ephemeral_variables: bool,
-    /// Identifies the fields above.
+    /// Identifies the three fields above.
     pub(super) digest: String,
     /// The plugin versions of a recorded module. Current templates have none, and use the cluster's.
     pub(super) pins: Option<Pins>,
@@ -50,8 +47,8 @@ enum Declaration {
 impl ModuleSource {
     /// Refuses a module that hullctl can't drive safely. Errors give files as `origin/path`.
     pub fn new(root: &str, files: BTreeMap<String, SourceFile>, origin: &str) -> Result<Self> {
-        let (mut variables, mut has_ephemeral_variables) = (BTreeSet::new(), false);
-        for (path, file) in files.iter().filter(|(path, _)| Path::new(path).parent() == Some(Path::new(root))) {
+        let mut variables = BTreeSet::new();
+        for (path, file) in directly_in(root, &files) {
             let found = declarations(path, &file.content).with_context(|| format!("can't read {origin}/{path}"))?;
             for (line, declaration) in found {
                 let place = format!("{origin}/{path}{}", line.map(|line| format!(":{line}")).unwrap_or_default());
@@ -65,19 +62,23 @@ impl ModuleSource {
                         InvalidInput,
                         "{place}: the variable `secrets` would show in plans and logs. Declare it `sensitive = true`."
                     ),
-                    Declaration::Variable { name, ephemeral, .. } => {
-                        variables.insert(name);
-                        has_ephemeral_variables |= ephemeral;
-                    }
-                }
+                    Declaration::Variable { name, .. } => variables.insert(name),
+                };
             }
         }
         let digest = files::digest(serde_json::to_vec(&(root, &files))?);
-        Ok(Self { root: root.to_owned(), files, variables, has_ephemeral_variables, digest, pins: None })
+        Ok(Self { root: root.to_owned(), files, variables, digest, pins: None })
     }
 
     pub fn declares(&self, variable: &str) -> bool {
         self.variables.contains(variable)
+    }
+
+    /// Whether it has a variable that a saved plan leaves out.
+    pub(super) fn has_ephemeral_variables(&self) -> bool {
+        let mut found =
+            directly_in(&self.root, &self.files).flat_map(|(path, file)| declarations(path, &file.content)).flatten();
+        found.any(|(_, found)| matches!(found, Declaration::Variable { ephemeral: true, .. }))
     }
 
     /// A file of the root module.
@@ -135,6 +136,13 @@ impl ModuleSource {
         }
         Ok(())
     }
+}
+
+fn directly_in<'a>(
+    folder: &'a str,
+    files: &'a BTreeMap<String, SourceFile>,
+) -> impl Iterator<Item = (&'a String, &'a SourceFile)> {
+    files.iter().filter(move |(path, _)| Path::new(path).parent() == Some(Path::new(folder)))
 }
 
 /// Whether an engine reads this file as configuration.
