@@ -14,6 +14,7 @@ on_both_engines!(
     destroy_needs_only_the_prefix_and_the_store,
     an_interrupted_bootstrap_saves_its_states_and_resumes,
     the_users_engine_variables_cannot_change_a_command,
+    any_text_can_be_a_resources_key,
     an_ephemeral_variable_reaches_the_apply_too,
 );
 
@@ -213,11 +214,23 @@ fn mistakes_on_the_command_line_exit_1_and_not_2() {
     assert_eq!(run.json()["error"]["code"], "invalid_input");
 }
 
-fn an_ephemeral_variable_reaches_the_apply_too(engine: &str) {
+fn with_node_module(engine: &str, node: &str) -> Project {
     let project = Project::gated(engine, 1, 0, "");
-    project.edit("  instanceClass: {image: master-1}", "  cloudConfig: for-{{ node.name }}");
     project.edit("templates: ", "templates: own #");
     project.write("own/gated/base-infrastructure/main.tf", "");
+    project.write("own/gated/node/main.tf", node);
+    project
+}
+
+fn any_text_can_be_a_resources_key(engine: &str) {
+    let keys = r#"["$${x}", "%%{y}", "$5 {é}", "nb\u00a0sp", "\"\\\n\t\u0008\u200b\U000e0001"]"#;
+    let node = format!(r#"resource "terraform_data" "machine" {{ for_each = toset({keys}) }}"#);
+    let project = with_node_module(engine, &node).bootstrapped();
+    project.assert_in_sync();
+    project.run("destroy --yes").exits(0);
+}
+
+fn an_ephemeral_variable_reaches_the_apply_too(engine: &str) {
     let node = r#"
         variable "secrets" {
           sensitive = true
@@ -226,7 +239,8 @@ fn an_ephemeral_variable_reaches_the_apply_too(engine: &str) {
         resource "terraform_data" "machine" {
           provisioner "local-exec" { command = "echo ${var.secrets.cloudConfig} >{dir}/given" }
         }"#;
-    project.write("own/gated/node/main.tf", node);
+    let project = with_node_module(engine, node);
+    project.edit("  instanceClass: {image: master-1}", "  cloudConfig: for-{{ node.name }}");
     let project = project.bootstrapped();
     assert_eq!(project.read("given"), "for-demo-master-0\n");
     project.run("destroy --yes").exits(0);

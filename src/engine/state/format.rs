@@ -1,8 +1,10 @@
 //! Reading state formats 2 to 4.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use anyhow::Result;
+use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -131,7 +133,7 @@ impl Resource {
 
     fn instance(&self, instance: &ResourceInstance) -> Instance {
         let module = self.module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
-        let key = instance.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default();
+        let key = instance.index_key.as_ref().map(index).unwrap_or_default();
         Instance {
             address: format!("{module}{}.{}{key}", self.r#type, self.name),
             resource_type: self.r#type.clone(),
@@ -139,4 +141,18 @@ impl Resource {
             tainted: instance.status.as_deref() == Some("tainted"),
         }
     }
+}
+
+/// As the engines write it in an address, where a text is quoted by HCL's rules and not by JSON's.
+fn index(key: &Value) -> String {
+    static SPECIAL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"["\\]|[$%]\{|[\p{C}\p{Z}--\x20]"#).expect("the pattern is valid"));
+    let Some(text) = key.as_str() else { return format!("[{key}]") };
+    let escape = |found: &Captures| match found[0].chars().next().unwrap_or_default() {
+        sign @ ('$' | '%') => format!("{sign}{sign}{{"),
+        short @ ('"' | '\\' | '\n' | '\r' | '\t') => short.escape_default().to_string(),
+        other @ ..='\u{ffff}' => format!("\\u{:04x}", u32::from(other)),
+        other => format!("\\U{:08x}", u32::from(other)),
+    };
+    format!("[\"{}\"]", SPECIAL.replace_all(text, escape))
 }
