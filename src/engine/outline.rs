@@ -28,7 +28,7 @@ impl Changes {
         let of_kind = |kind| events.iter().filter(move |event| event.kind == kind);
         let announced = of_kind("planned_change").filter(|event| event.change["action"] != "read");
         let mut resources = announced.map(|event| outline(&event.change, job)).collect::<Option<Vec<_>>>()?;
-        resources.sort_by(|one, other| one.address.cmp(&other.address));
+        resources.sort_by_cached_key(|change| place(&change.address));
 
         let outputs = of_kind("outputs").filter_map(|event| event.outputs.as_object()).flatten();
         let outputs = outputs.filter(|(_, output)| output["action"] != "noop").map(|(name, _)| name.clone()).collect();
@@ -38,6 +38,12 @@ impl Changes {
         let is_whole = total == Some(resources.len() as u64) && !events.iter().any(Event::is_torn);
         (is_whole && !resources.is_empty()).then(|| Self { resources, outputs, ..Self::default() })
     }
+}
+
+/// As `show` lists them: the root module first, and counted resources by their number.
+fn place(address: &str) -> impl Ord + use<> {
+    let (resource, key) = address.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')).unwrap_or((address, ""));
+    (address.starts_with("module."), resource.to_owned(), key.parse::<u64>().ok(), key.to_owned())
 }
 
 fn outline(change: &Value, job: &Job) -> Option<Change> {

@@ -77,6 +77,7 @@ fn cold_commands_share_one_init_and_a_warm_one_runs_one_engine_for_each_unit(eng
 
 fn creating_or_deleting_a_unit_takes_no_show_and_reports_the_same(engine: &str) {
     let node = r#"resource "null_resource" "machine" { for_each = toset(["b", "a.b"]) }
+        resource "terraform_data" "port" { count = 11 }
         resource "terraform_data" "disk" { input = var.node.name }
         data "null_data_source" "late" { inputs = { id = terraform_data.disk.id } }
         output "id" { value = terraform_data.disk.id }"#;
