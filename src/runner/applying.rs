@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use async_trait::async_trait;
 use backon::BackoffBuilder;
 use jiff::Timestamp;
@@ -12,6 +12,8 @@ use tokio::sync::Mutex;
 use super::check_runner::RETRIES;
 use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
 use crate::engine::State;
+use crate::engine::process::FULL_LOG;
+use crate::error::{Code, Coded};
 use crate::schedule::{Class, Outcome, Policy};
 use crate::shutdown::ShutdownHook;
 use crate::store::{DELETION, Inputs, NodeAction, Owed, UnitRecord};
@@ -213,7 +215,7 @@ impl Runner {
             let applied = self.context.executor.apply(&planned.job, &planned.plan, &self.savers, &self.control).await;
             let Err(error) = applied else { break };
             if self.stored().journal.is_some() {
-                return Err(error);
+                return Err(self.with_what_is_in_doubt(error));
             }
             let error = self.pause_to_retry(error, &mut pauses).await?;
             planned = self.plan().await?;
@@ -224,6 +226,22 @@ impl Runner {
             }
         }
         Ok(self.stored().check_usable(self.name())?)
+    }
+
+    /// The usual advice, to run the command again, is no help where a person has to look in the cloud first.
+    fn with_what_is_in_doubt(&self, error: Error) -> Error {
+        let stored = self.stored();
+        let is_nameless =
+            stored.journal.iter().flat_map(|journal| journal.creating.values()).any(|one| one.id.is_none());
+        let would_resume = matches!(Code::of(&error), Code::Engine | Code::CloudUnavailable | Code::Network);
+        match stored.check_usable(self.name()) {
+            Err(doubt) if is_nameless && would_resume && stored.claimant().is_none() => {
+                let message = format!("{error:#}");
+                let (cause, log) = message.split_at(message.find(FULL_LOG).unwrap_or(message.len()));
+                Coded::new(doubt.code, format!("{cause}\nSo {doubt}{log}")).into()
+            }
+            _ => error,
+        }
     }
 
     async fn inputs(&self, UnitPlan { job, plan, .. }: &UnitPlan) -> Result<Inputs> {

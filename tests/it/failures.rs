@@ -103,3 +103,24 @@ fn a_rollback_that_fails_keeps_the_states() {
     project.write("may-go", "");
     project.run("destroy --yes").exits(0).says("deleting terraform_data.network");
 }
+
+/// The engine is the real one, but for the node's apply.
+#[test]
+fn a_creation_that_a_gateway_gave_up_on_is_named_at_once_and_not_tried_again() {
+    let mut project = Project::local(first_engine(), 1, 0, "");
+    let hook = r#""hook": {"resource": {"addr": "terraform_data.machine"}, "action": "create"}"#;
+    let script = format!(
+        r#"case "$*" in apply*{MASTER}*) echo >>{{dir}}/tries ;; *) exec {} "$@" ;; esac
+        echo '{{"type": "apply_errored", {hook}}}'
+        echo '{{"type": "diagnostic", "diagnostic": {{"severity": "error", "summary": "but got 504 instead"}}}}'
+        exit 1"#,
+        first_engine()
+    );
+    project.write_script("engine", &script);
+    project.env.insert("HULLCTL_ENGINE".into(), "./engine".into());
+    let run =
+        project.run("bootstrap --yes -o json").exits(1).says("but got 504").says("terraform_data.machine (id unknown)");
+    assert_eq!(run.unit(MASTER)["error"]["code"], "needs_recovery");
+    project.run("bootstrap --yes").exits(1).says("--assume-absent");
+    assert_eq!(project.read("tries"), "\n");
+}
