@@ -64,7 +64,7 @@ impl CommandHook {
         writeln!(input, "{document}")?;
         input.rewind()?;
 
-        let mut command = tokio::process::Command::new("sh");
+        let mut command = tokio::process::Command::new("/bin/sh");
         command.arg("-c").arg(script).current_dir(&self.dir).envs(environment(node, &occasion)).process_group(0);
         command.stdin(input).stdout(output.try_clone()?).stderr(output.try_clone()?);
         let mut child = command.spawn().with_context(|| format!("can't start {name}"))?;
