@@ -19,5 +19,18 @@ pub fn editor_schema() -> Result<Value> {
         }))
     });
     schema["allOf"] = conditions.collect::<Result<_>>()?;
+    allow_empty_sections(&mut schema);
     Ok(schema)
+}
+
+/// A section that holds only comments is null to an editor, and absent to hullctl.
+fn allow_empty_sections(schema: &mut Value) {
+    if ["object", "array"].iter().any(|kind| schema["type"] == *kind) && schema["required"][0].is_null() {
+        schema["type"] = json!([schema["type"], "null"]);
+    }
+    match schema {
+        Value::Object(parts) => parts.values_mut().for_each(allow_empty_sections),
+        Value::Array(parts) => parts.iter_mut().for_each(allow_empty_sections),
+        _ => {}
+    }
 }

@@ -231,3 +231,16 @@ fn the_command_reference_is_current() {
     let reference = regex::Regex::new(r"\n{3,}").unwrap().replace_all(&(reference + &variables), "\n\n").into_owned();
     assert_generated("docs/commands.md", &reference);
 }
+
+#[test]
+fn an_editor_accepts_each_file_that_init_writes() {
+    let project = Project::new(first_engine(), "");
+    let editor = jsonschema::validator_for(&project.run("schema").exits(0).json()).unwrap();
+    for provider in hullctl::config::Provider::built_in_names() {
+        let draft = project.run(&format!("init -f - --provider {provider}")).exits(0).stdout;
+        let mut draft: serde_json::Value = serde_yaml::from_str(&draft).unwrap();
+        editor.validate(&draft).unwrap();
+        draft["masterNodeGroup"] = serde_json::Value::Null;
+        assert!(!editor.is_valid(&draft));
+    }
+}
