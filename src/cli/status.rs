@@ -11,6 +11,8 @@ use crate::engine::Kind;
 use crate::operation::nodes_in_order;
 use crate::store::{Holder, Ledger, Life, NodeRecord, StoredUnit};
 
+const UNKNOWN_LOCK: &str = "lock";
+
 /// Show the nodes, the lock and unfinished work, from the store alone
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -68,9 +70,13 @@ impl Args {
 
 impl Status {
     async fn read(ledger: &Ledger) -> Result<Self> {
-        let ((), lock) = futures::try_join!(ledger.load(), ledger.store().holder(ledger.prefix()))?;
+        let (loaded, lock) = futures::join!(ledger.load(), ledger.store().holder(ledger.prefix()));
+        loaded?;
         let (record, base, nodes) = (ledger.cluster()?, ledger.unit(BASE), nodes_in_order(ledger));
         let mut unfinished = Vec::new();
+        let unknown =
+            |error: anyhow::Error| Unfinished { unit: None, kind: UNKNOWN_LOCK, message: format!("{error:#}") };
+        let lock = lock.map_err(|error| unfinished.push(unknown(error))).unwrap_or_default();
         if record.life == Life::Unfinished {
             let message = "The bootstrap has not finished. `hullctl bootstrap` resumes it.".to_owned();
             unfinished.push(Unfinished { unit: None, kind: "bootstrap", message });
@@ -106,6 +112,7 @@ impl Status {
         self.mirror_of.iter().for_each(|original| text.line(format!("       a mirror of {original}")));
         match &self.lock {
             Some(holder) => text.styled(Style::new().yellow(), format!("Lock:  {holder}")),
+            None if self.unfinished.iter().any(|one| one.kind == UNKNOWN_LOCK) => text.line("Lock:  unknown"),
             None => text.line("Lock:  free"),
         }
         if !self.nodes.is_empty() {

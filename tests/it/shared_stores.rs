@@ -151,10 +151,14 @@ fn a_cluster_migrates_through_every_kind_of_store() {
 fn unlock_removes_a_lock_that_is_unreadable() {
     let Shared { project, _moto: Some(moto), .. } = &Shared::s3() else { unreachable!() };
     let bucket = project.read("cluster.yaml").split("s3://").nth(1).unwrap().split('/').next().unwrap().to_owned();
-    put_object(moto, &format!("{bucket}/clusters/demo.lock/lease.json"), "damaged");
+    let damage = || put_object(moto, &format!("{bucket}/clusters/demo.lock/lease.json"), "damaged");
+    damage();
     project.run("bootstrap --yes").exits(1).says("`hullctl unlock`");
     project.run("unlock").exits(0).says("Removed a lock");
     project.run("bootstrap --yes").exits(0);
+    damage();
+    project.run("status").exits(0).says("Lock:  unknown").says("`hullctl unlock`").says(MASTER);
+    project.run("unlock").exits(0);
     assert_eq!(project.run("unlock -o json").exits(0).json(), serde_json::json!({"removed": false, "holder": null}));
 }
 
