@@ -19,6 +19,7 @@ impl Args {
         let as_json = app.global.output == Format::Json;
         let text = app.text().or_else(|error| invalid(as_json, error, Vec::new()))?;
         let cluster = text.cluster().or_else(|error| invalid(as_json, error, text.mistakes()))?;
+        cluster.warning().inspect(|warning| tracing::warn!("{warning}"));
         let Cluster { address, provider, layout, groups, .. } = cluster;
         let (provider, nodes) = (provider.name, groups.iter().map(|group| group.replicas as usize).sum());
         if as_json {

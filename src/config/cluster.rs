@@ -57,6 +57,13 @@ pub struct Group {
 }
 
 impl Cluster {
+    /// What is allowed, but probably not meant.
+    pub fn warning(&self) -> Option<&'static str> {
+        let has_template = self.groups.iter().any(|group| group.node_template != NodeTemplate::default());
+        (has_template && self.kubernetes.is_none())
+            .then_some("nodeTemplate has no effect without a `kubernetes` section.")
+    }
+
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.iter().find(|group| group.name == name)
     }

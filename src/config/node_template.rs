@@ -1,7 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::document::Document;
 use super::problem::child;
@@ -38,18 +39,25 @@ pub enum TaintEffect {
 /// Notes what Kubernetes would refuse, which a roll would otherwise learn only after it has replaced a machine.
 pub(super) fn check(document: &mut Document, pointer: &str) {
     let template = document.value.pointer(pointer).cloned().unwrap_or_default();
-    let Ok(NodeTemplate { labels, annotations, taints }) = serde_json::from_value(template) else { return };
-    let mut note = |pointer: String, key: &str, value: &str| {
+    let entries = |section| template[section].as_object().into_iter().flatten();
+    let mut note = |pointer: String, key: &str, value: &Value| {
         if !is_key(key) {
             document.add(pointer, format!("Kubernetes takes no key `{key}`. After any `dns.name/` come {NAME_RULE}."));
-        } else if !value.is_empty() && !is_name(value) {
+        } else if let Some(value) = value.as_str().filter(|value| !value.is_empty() && !is_name(value)) {
             document.add(pointer, format!("Kubernetes takes no value `{value}`. Give {NAME_RULE}."));
         }
     };
-    labels.iter().for_each(|(key, value)| note(child(&format!("{pointer}/labels"), key), key, value));
-    annotations.keys().for_each(|key| note(child(&format!("{pointer}/annotations"), key), &key.to_lowercase(), ""));
-    for (index, taint) in taints.iter().enumerate() {
-        note(format!("{pointer}/taints/{index}"), &taint.key, &taint.value);
+    entries("labels").for_each(|(key, value)| note(child(&format!("{pointer}/labels"), key), key, value));
+    for (key, _) in entries("annotations") {
+        note(child(&format!("{pointer}/annotations"), key), &key.to_lowercase(), &Value::Null);
+    }
+    let taints = template["taints"].as_array().into_iter().flatten().enumerate();
+    let taints =
+        taints.filter_map(|(index, taint)| Some((format!("{pointer}/taints/{index}"), taint["key"].as_str()?, taint)));
+    taints.clone().for_each(|(pointer, key, taint)| note(pointer, key, &taint["value"]));
+    let mut seen = HashSet::new();
+    for (pointer, key, _) in taints.filter(|(_, key, taint)| !seen.insert((*key, &taint["effect"]))) {
+        document.add(pointer, format!("a Node has only one taint `{key}` with this effect. Keep one of the two."));
     }
 }
 

@@ -224,10 +224,7 @@ impl<'a> Fleet<'a> {
             warnings
                 .push(format!("{} is the only master: changing it means downtime for the Kubernetes API.", lone.name));
         }
-        if cluster.kubernetes.is_none() && cluster.groups.iter().any(|group| group.node_template != Default::default())
-        {
-            warnings.push("nodeTemplate has no effect without a `kubernetes` section.".to_owned());
-        }
+        warnings.extend(cluster.warning().map(str::to_owned));
         warnings.extend(self.targets.iter().find_map(|target| target.plan()?.warning.clone()));
         self.warnings = warnings;
     }

@@ -130,14 +130,16 @@ fn a_node_template_is_held_to_the_rules_of_kubernetes() {
     let template = "    nodeTemplate:
       labels: {node-role.kubernetes.io/edge: '', tier: a b, Example.com/x: y}
       annotations: {Example.com/note: any text at all, a/b/c: x}
-      taints: [{key: -gpu, effect: NoSchedule}]
+      taints: [{key: -gpu, effect: NoSchedule}, {key: a, effect: NoExecute}, {key: a, value: 1, effect: NoExecute}]
 ";
-    assert_snapshot!(meaning(&format!("{CLEAN}{template}")), @r"
+    assert_snapshot!(meaning(&format!("{CLEAN}{template}")), @r#"
     cluster.yaml:14: nodeGroups[0].nodeTemplate.labels.Example.com/x: Kubernetes takes no key `Example.com/x`. After any `dns.name/` come at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
     cluster.yaml:14: nodeGroups[0].nodeTemplate.labels.tier: Kubernetes takes no value `a b`. Give at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
     cluster.yaml:15: nodeGroups[0].nodeTemplate.annotations.a/b/c: Kubernetes takes no key `a/b/c`. After any `dns.name/` come at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
     cluster.yaml:16: nodeGroups[0].nodeTemplate.taints[0]: Kubernetes takes no key `-gpu`. After any `dns.name/` come at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end.
-    ");
+    cluster.yaml:16: nodeGroups[0].nodeTemplate.taints[2]: a Node has only one taint `a` with this effect. Keep one of the two.
+    cluster.yaml:16: nodeGroups[0].nodeTemplate.taints[2].value: 1 is read as a number, and text is needed here. Quote it: "1"
+    "#);
 }
 
 #[test]
