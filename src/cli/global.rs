@@ -1,6 +1,6 @@
 //! The options that every command takes, and what is built from them.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -48,7 +48,7 @@ pub struct Global {
     )]
     pub executor: Place,
     /// How many engines run at once [default: what fits the cores and the memory]
-    #[arg(short = 'j', long, global = true, env = "HULLCTL_PARALLELISM", value_name = "N")]
+    #[arg(short = 'j', long, global = true, env = "HULLCTL_PARALLELISM", value_name = "N", value_parser = parallelism)]
     pub parallelism: Option<NonZeroUsize>,
     /// The format of what goes to standard output
     #[arg(
@@ -122,6 +122,11 @@ pub enum Switch {
 pub enum Place {
     Local,
     Kubernetes,
+}
+
+/// More than any cluster has units means no limit.
+fn parallelism(text: &str) -> Result<NonZeroUsize> {
+    Ok(text.parse::<NonZeroUsize>()?.min(NonZeroU16::MAX.into()))
 }
 
 fn verbosity(text: &str) -> Result<u8> {

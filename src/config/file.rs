@@ -108,7 +108,7 @@ pub struct HooksSection {
     pub after: Option<String>,
     /// How long a hook, a drain or the wait for readiness may take, such as `90s`; by default `10m`. A bare number is
     /// seconds.
-    #[schemars(extend("type" = ["string", "integer", "null"]))]
+    #[schemars(extend("type" = ["string", "number", "null"]))]
     pub timeout: Option<String>,
 }
 

@@ -20,8 +20,6 @@ use crate::engine::ModuleSource;
 use crate::error::{Code, OrCode};
 
 const MOST_NODES: u32 = 5000;
-/// Beyond any use, and far within what a clock can add.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The text of a cluster file.
 #[derive(Clone, Debug)]
@@ -215,10 +213,10 @@ fn check_groups(document: &mut Document, groups: &[String]) {
 
 fn hook_timeout(document: &mut Document) -> Duration {
     if let Some(seconds) = document.value.pointer_mut("/hooks/timeout").filter(|value| value.is_number()) {
-        *seconds = seconds.to_string().into();
+        *seconds = document.outline.typed().get("/hooks/timeout").cloned().unwrap_or(seconds.to_string()).into();
     }
     let text = document.value["hooks"]["timeout"].as_str().unwrap_or("10m").to_owned();
-    let parsed = duration(&text).ok().filter(|timeout| (Duration::from_millis(1)..=LONGEST_TIMEOUT).contains(timeout));
+    let parsed = duration(&text).ok().filter(|timeout| !timeout.is_zero());
     document
         .note("/hooks/timeout", parsed.with_context(|| format!("`{text}` is not a duration such as 90s or 10m")))
         .unwrap_or_default()

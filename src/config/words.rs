@@ -5,6 +5,9 @@ use std::time::Duration;
 /// The longest DNS label, which a node's name must be.
 pub(super) const LONGEST_NAME: usize = 63;
 
+/// Over a century, and still within what a clock can add.
+const FOR_EVER: Duration = Duration::from_secs(1 << 32);
+
 pub(crate) fn is_dns_label(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     (1..=LONGEST_NAME).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name
@@ -12,5 +15,5 @@ pub(crate) fn is_dns_label(name: &str) -> bool {
 
 /// `90s` or `10m`; a bare number is seconds.
 pub(crate) fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+    Ok(text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?.min(FOR_EVER))
 }

@@ -124,3 +124,10 @@ fn a_creation_that_a_gateway_gave_up_on_is_named_at_once_and_not_tried_again() {
     project.run("bootstrap --yes").exits(1).says("--assume-absent");
     assert_eq!(project.read("tries"), "\n");
 }
+
+#[test]
+fn the_largest_limits_mean_none() {
+    let flags = ["-j", "--timeout", "--lock-timeout"].map(|flag| format!("{flag} {}", u64::MAX)).join(" ");
+    let hooks = format!("hooks: {{ready: 'true', timeout: {}}}\n", u64::MAX);
+    Project::local(first_engine(), 1, 0, &hooks).run(&format!("bootstrap --yes {flags}")).exits(0);
+}
