@@ -22,7 +22,7 @@ pub(super) async fn recover(session: &Session, registry: &Registry, options: &Op
             import_finished(registry, &unit, &mut journal).await?;
             if options.assume_absent && options.selects(&unit, stored.node()) {
                 for address in std::mem::take(&mut journal.creating).keys() {
-                    tracing::warn!("{unit}: assuming that {address} was never created.");
+                    tracing::warn!(unit, "{unit}: assuming that {address} was never created.");
                 }
             }
             ledger.close_journal(&unit, journal).await
@@ -51,14 +51,14 @@ async fn import_finished(registry: &Registry, unit: &str, journal: &mut Journal)
                     record.recovered.insert(address.clone());
                     ledger.save_record(unit, &record).await?;
                     ledger.save_state(unit, &state).await?;
-                    tracing::info!("{unit}: recovered {address}, which a run that was cut off had created.");
+                    tracing::info!(unit, "{unit}: recovered {address}, which a run that was cut off had created.");
                 }
             }
         }
         let before = journal.creating.len();
         journal.drop_tracked(ledger.unit(unit).state.as_ref());
         if failures.is_empty() || journal.creating.len() == before {
-            failures.iter().for_each(|failure| tracing::warn!("{failure}"));
+            failures.iter().for_each(|failure| tracing::warn!(unit, "{failure}"));
             return Ok(());
         }
     }

@@ -49,7 +49,7 @@ async fn survey(fleet: &Fleet<'_>, indexes: Vec<usize>) -> Result<Vec<String>> {
     let asked = planners.into_iter().map(|planner| async move {
         let why = planner.survey().await?;
         Ok::<_, anyhow::Error>(
-            why.inspect(|why| tracing::info!("{} is not ready: {why}", planner.name()))
+            why.inspect(|why| tracing::info!(unit = planner.name(), "{} is not ready: {why}", planner.name()))
                 .map(|_| planner.name().to_owned()),
         )
     });

@@ -119,7 +119,7 @@ async fn replace(
     for one in tracked.filter(|one| !state.tracks(one)) {
         let line = format!("{} (id {})", one.address, redactor.redact(one.id.as_deref().unwrap_or("unknown")));
         if !forgotten.contains(&line) {
-            tracing::warn!("{unit} would forget {line}, which stays in the cloud if it exists.");
+            tracing::warn!(unit, "{unit} would forget {line}, which stays in the cloud if it exists.");
             forgotten.push(line);
         }
     }
@@ -135,7 +135,7 @@ async fn replace(
     }
 
     let serial = ledger.replace_state(unit, stored, state, reason).await?;
-    tracing::info!("{unit} now has this state, as serial {serial}. `hullctl check` shows what that means.");
+    tracing::info!(unit, "{unit} now has this state, as serial {serial}. `hullctl check` shows what that means.");
     Ok(())
 }
 

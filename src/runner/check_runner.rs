@@ -133,6 +133,7 @@ impl CheckRunner {
         let Some(pause) = pauses.next().filter(|_| Code::of(&error).is_transient()) else { return Err(error) };
         let cause = error.to_string();
         tracing::warn!(
+            unit = self.name(),
             "{}: trying again in {} s after: {}",
             self.name(),
             pause.as_secs(),

@@ -84,7 +84,7 @@ impl CommandHook {
         let mut bytes = Vec::new();
         output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
         let text = String::from_utf8_lossy(&bytes);
-        text.lines().for_each(|line| tracing::debug!("{}: {name}: {line}", node.name));
+        text.lines().for_each(|line| tracing::debug!(unit = node.name, "{}: {name}: {line}", node.name));
         let last: Vec<_> = text.lines().rev().take(LINES_QUOTED).collect();
         let quoted: String = last.iter().rev().map(|line| format!("\n  {line}")).collect();
         match ended {

@@ -69,7 +69,7 @@ impl Hooks {
     /// After an apply that failed or never came. Its own error matters more than a hook's.
     pub(super) async fn abandon(&self, node: &HookNode, action: NodeAction) {
         if let Err(error) = self.after(node, action, false).await {
-            tracing::warn!("{}: {error:#}", node.name);
+            tracing::warn!(unit = node.name, "{}: {error:#}", node.name);
         }
     }
 

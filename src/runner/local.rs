@@ -179,7 +179,7 @@ impl LocalExecutor {
         match stored.journal.clone().filter(|journal| journal.id == id && !changed.as_ref().is_some_and(is_behind)) {
             Some(mut journal) => {
                 if let Some(last) = changed {
-                    tracing::info!("{unit}: saving the state that an earlier run left in {}.", folder.display());
+                    tracing::info!(unit, "{unit}: saving the state that an earlier run left in {}.", folder.display());
                     self.ledger.save_state(unit, &last).await?;
                 }
                 if let Some(events) = process::complete_events(folder) {

@@ -65,7 +65,7 @@ impl StateFile<'_> {
                 Ok(()) => (saved, pause) = (newest.clone(), LOOK_EVERY),
                 Err(error) => {
                     if pause == LOOK_EVERY {
-                        tracing::warn!("{}: the state is not saved yet: {error:#}", self.unit);
+                        tracing::warn!(unit = self.unit, "{}: the state is not saved yet: {error:#}", self.unit);
                     }
                     pause = LONGEST_PAUSE.min(pause * 2);
                 }

@@ -72,7 +72,7 @@ impl Ledger {
         self.prepare_to_write().await?;
         for (unit, pod) in self.claims() {
             self.take_back(&unit).await?;
-            tracing::info!("{unit}: forgot the Pod {pod}.");
+            tracing::info!(unit, "{unit}: forgot the Pod {pod}.");
         }
         Ok(())
     }

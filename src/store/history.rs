@@ -22,7 +22,7 @@ impl Ledger {
         };
         let Some(bytes) = bytes else { return Ok(()) };
         let version = self.add_version(unit, reason, &bytes).await?;
-        tracing::info!("{unit}: the state before this change is version {version} in {}.", self.store().url());
+        tracing::info!(unit, "{unit}: the state before this change is version {version} in {}.", self.store().url());
         Ok(())
     }
 

@@ -25,7 +25,7 @@ impl Ledger {
         // Only now, since the first write makes the mirrors follow the store again.
         newer.sort_by_key(|(_, copy, _)| copy.state.as_ref().map(State::serial));
         for (unit, copy, mirror) in newer {
-            tracing::warn!("{unit}: taking the newer state that only {} has.", mirror.url());
+            tracing::warn!(unit, "{unit}: taking the newer state that only {} has.", mirror.url());
             let has_own_journal = self.unit(&unit).journal.is_some();
             self.keep_version(&unit, "mirror").await?;
             self.save_state(&unit, copy.state.as_ref().context("a newer copy has a state")?).await?;

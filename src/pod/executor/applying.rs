@@ -56,7 +56,7 @@ impl PodExecutor {
         if !remote.mailbox.has(APPLY).await? {
             stop.cancel();
         } else if is_live {
-            tracing::info!("{unit}: adopting the Pod {}, which an earlier run started.", pod.name_any());
+            tracing::info!(unit, "{unit}: adopting the Pod {}, which an earlier run started.", pod.name_any());
         }
         let error = self.see_out(unit, &remote, &stop).await?.err().filter(|_| !stop.is_cancelled());
         // Its error is not this run's: the plan that follows shows what is left to do.

@@ -190,7 +190,7 @@ async fn with_template(nodes: &Nodes, node: &HookNode) -> Result<Option<Node>> {
 fn missing(node: &HookNode, harmless: bool) -> Result<()> {
     let message = format!("the cluster has no Node named {}", node.kubernetes_name());
     if harmless {
-        warn!("{}: {message}", node.name);
+        warn!(unit = node.name, "{}: {message}", node.name);
         return Ok(());
     }
     bail!(
