@@ -18,7 +18,14 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<u8> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "hullctl", &mut script);
+        // The generator would offer hidden commands too.
+        let all = Cli::command();
+        let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
+        let mut command = clap::Command::new("hullctl")
+            .version(env!("CARGO_PKG_VERSION"))
+            .args(all.get_arguments())
+            .subcommands(shown);
+        clap_complete::generate(self.shell, &mut command, "hullctl", &mut script);
         print_bytes(&script).map(|()| 0)
     }
 }

@@ -244,3 +244,13 @@ fn an_editor_accepts_each_file_that_init_writes() {
         assert!(!editor.is_valid(&draft));
     }
 }
+
+#[test]
+fn completions_offer_no_hidden_command() {
+    Project::new(first_engine(), "")
+        .run("completions bash")
+        .exits(0)
+        .says("--lock-timeout")
+        .says("--state")
+        .never_says("executor-pod");
+}

@@ -214,5 +214,8 @@ fn explain(error: Error) -> anyhow::Error {
         "NotImplemented" => "; the server must support conditional writes",
         _ => "",
     };
-    anyhow!("{code}: {}{remedy}", element(&text, "Message").unwrap_or("no reason given").trim_end_matches('.'))
+    anyhow!(
+        "{code}: {}{remedy}",
+        element(&text, "Message").filter(|why| !why.is_empty()).unwrap_or("no reason given").trim_end_matches('.')
+    )
 }
