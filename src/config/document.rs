@@ -97,6 +97,11 @@ impl Document {
                 };
                 Value::String(text.map_err(|error| self.add(pointer, format!("{error:#}"))).unwrap_or_default())
             }
+            // JSON has no such number, and a null in its place would mean the default.
+            Yaml::Number(number) if !number.is_finite() => {
+                self.add(pointer, format!("{number} is no finite number. Give one, or quote it if it is text."));
+                Value::Null
+            }
             scalar => serde_json::to_value(scalar).unwrap_or_default(),
         }
     }

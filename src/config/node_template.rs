@@ -56,7 +56,9 @@ pub(super) fn check(document: &mut Document, pointer: &str) {
         taints.filter_map(|(index, taint)| Some((format!("{pointer}/taints/{index}"), taint["key"].as_str()?, taint)));
     taints.clone().for_each(|(pointer, key, taint)| note(pointer, key, &taint["value"]));
     let mut seen = HashSet::new();
-    for (pointer, key, _) in taints.filter(|(_, key, taint)| !seen.insert((*key, &taint["effect"]))) {
+    for (pointer, key, _) in
+        taints.filter(|(_, key, taint)| taint["effect"].is_string() && !seen.insert((*key, &taint["effect"])))
+    {
         document.add(pointer, format!("a Node has only one taint `{key}` with this effect. Keep one of the two."));
     }
 }

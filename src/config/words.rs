@@ -15,5 +15,6 @@ pub(crate) fn is_dns_label(name: &str) -> bool {
 
 /// `90s` or `10m`; a bare number is seconds.
 pub(crate) fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    Ok(text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?.min(FOR_EVER))
+    let unit = if text.chars().all(|letter| letter.is_ascii_digit() || letter == '.') { "s" } else { "" };
+    Ok(humantime::parse_duration(&format!("{text}{unit}"))?.min(FOR_EVER))
 }

@@ -105,6 +105,7 @@ fn what_is_ambiguous_or_malformed_names_its_cause() {
         CLEAN.replace("replicas: 3", "replicas: 0"),
         CLEAN.replace("replicas: 2", "replicas: 2\n    cloudConfig: !file missing.yaml"),
         CLEAN.replace("prefix: demo", "prefix: {{ name }}"),
+        format!("{CLEAN}hooks: {{timeout: .inf}}\n"),
         "# nothing\n".to_owned(),
         "- a list\n".to_owned(),
     ];
@@ -120,6 +121,7 @@ fn what_is_ambiguous_or_malformed_names_its_cause() {
     cluster.yaml:7: masterNodeGroup.replicas: 0 is less than the minimum of 1
     cluster.yaml:12: nodeGroups[0].cloudConfig: can't read /missing.yaml: No such file or directory (os error 2)
     cluster.yaml:3: a key must be plain text. Put quotes around `{{ }}`.
+    cluster.yaml:13: hooks.timeout: .inf is no finite number. Give one, or quote it if it is text.
     cluster.yaml is empty. `hullctl init` writes a file to start from.
     cluster.yaml:1: must be a mapping of keys to values, not a list
     "#);
@@ -144,7 +146,7 @@ fn a_node_template_is_held_to_the_rules_of_kubernetes() {
 
 #[test]
 fn a_bare_timeout_is_seconds() {
-    for timeout in ["90", "'90'", "1m30s"] {
+    for timeout in ["90", "'90'", "90.5", "1m30s"] {
         let text = format!("{CLEAN}hooks: {{timeout: {timeout}}}\n");
         let cluster = ClusterText { text, name: String::new(), dir: PathBuf::from("/") }.cluster().unwrap();
         assert_eq!(cluster.hook_timeout.as_secs(), 90);

@@ -26,7 +26,7 @@ Examples:
   hullctl init --provider openstack -f -     # print it")]
 pub struct Args {
     /// aws, openstack, local, or a folder within --templates
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_hint = clap::ValueHint::Other)]
     provider: String,
     /// One of the provider's network shapes [default: its first]
     #[arg(long, value_name = "NAME")]
