@@ -41,7 +41,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
         let ledger = app.store_session().await?.ledger;
-        ledger.load().await?;
+        match &self.unit {
+            Some(unit) => ledger.load_to_show(unit).await?,
+            None => ledger.load().await?,
+        }
         let record = ledger.living_cluster()?;
         let as_json = app.global.output == Format::Json;
         if let Some(unit) = &self.unit {

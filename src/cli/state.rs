@@ -89,7 +89,10 @@ impl Args {
         let session = app.session(&text.address()?).await?;
         let ledger = session.ledger.clone();
         if matches!(self.command, Command::List | Command::Pull { .. } | Command::History { .. }) {
-            ledger.load().await?;
+            match &self.command {
+                Command::Pull { unit, .. } | Command::History { unit } => ledger.load_to_show(unit).await?,
+                _ => ledger.load().await?,
+            }
             // States may have been pushed ahead of a bootstrap.
             if ledger.record().is_some() || ledger.units().is_empty() {
                 ledger.cluster()?;

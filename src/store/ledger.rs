@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use super::layout::{CLUSTER, JOURNAL, MARKER, RECORD, STATE, decode, module_name, name, set_aside_name};
 use super::objects::Objects;
 use super::{ClusterRecord, Inputs, Journal, Life, Store, StoredUnit, UnitRecord, persistently};
+use crate::config::is_dns_label;
 use crate::engine::{ModuleSource, State, Variables};
 use crate::error::{Code, Coded, OrCode, fail};
 
@@ -48,9 +49,26 @@ impl Ledger {
 
     /// Reads the cluster's record and every unit. Writes nothing.
     pub async fn load(&self) -> Result<()> {
+        self.load_units("").await
+    }
+
+    /// For a look at one unit: reads no other if that one is there, and else all, among which may be the one meant.
+    pub(crate) async fn load_to_show(&self, unit: &str) -> Result<()> {
+        if is_dns_label(unit) {
+            self.load_units(&format!("{unit}/")).await?;
+            if self.view().units.contains_key(unit) {
+                return Ok(());
+            }
+        }
+        self.load().await
+    }
+
+    async fn load_units(&self, within: &str) -> Result<()> {
+        let folder = format!("units/{within}");
         let objects = &self.objects;
         let (cluster, marker, files) =
-            futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all("units/"))?;
+            futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all(&folder))?;
+        let files = files.into_iter().map(|(name, bytes)| (format!("{within}{name}"), bytes));
         let cluster = cluster.map(|bytes| ClusterRecord::decode(&bytes, &objects.place(CLUSTER))).transpose()?;
         let units = self.assemble_all(files).into_iter().map(|(name, unit)| (name, Arc::new(unit))).collect();
         let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
