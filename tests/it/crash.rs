@@ -91,6 +91,7 @@ impl Lane {
         let mut outcomes = Vec::new();
         for (generation, (command, steps)) in life.into_iter().cycle().enumerate() {
             let Some(&kill) = kills.get(outcomes.len()) else { break };
+            assert!(generation < 20 * kills.len(), "{kill:?} never ends a run: is the test under nohup?");
             self.project.write("cluster.yaml", &CLUSTER.replace("{generation}", &generation.to_string()));
             let moment =
                 Moment { step: self.random.usize(0..=steps), delay: Duration::from_millis(self.random.u64(0..400)) };
