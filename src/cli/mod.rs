@@ -127,6 +127,8 @@ fn parse() -> Result<Cli, u8> {
 }
 
 fn run(Cli { command, global }: Cli) -> Result<u8> {
+    // Not left to the engine's driver: a run in Pods has none, and still has hooks and a store.
+    crate::system::raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let code = runtime.block_on(async {
         if let Command::Worker(args) = command {
