@@ -36,9 +36,9 @@ pub struct Change {
     pub remnant: bool,
     /// The old object may live on when the new one is there.
     pub creates_first: bool,
-    /// A digest of which object is deleted.
+    /// A digest of which object is deleted. It may be empty in the plan of a new unit, as may `values`.
     pub identity: String,
-    /// A digest of the planned values that are known and not sensitive. Both are empty in the plan of a new unit.
+    /// A digest of the planned values that are known and not sensitive.
     pub values: String,
 }
 
