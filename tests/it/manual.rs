@@ -1,7 +1,6 @@
 //! The manual's commands and links.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use crate::support::docs::{blocks, page, script};
 use crate::support::project::{Project, first_engine};
@@ -18,22 +17,13 @@ fn pages() -> Vec<(PathBuf, String)> {
 /// A page's `console` blocks run in turn in one folder. Each line that they show must be among what is printed.
 #[test]
 fn every_transcript_is_what_the_commands_print() {
-    let binary = PathBuf::from(env!("CARGO_BIN_EXE_hullctl"));
     let mut ran = 0;
     for (path, page) in pages().iter().filter(|(_, page)| blocks(page, "console").next().is_some()) {
         let project = with_examples();
-        let search_path = format!("{}:{}", binary.parent().unwrap().display(), project.env["PATH"]);
         let transcript: String = blocks(page, "console").map(|block| format!("\n{block}")).collect();
         for step in transcript.split("\n$ ").skip(1) {
             let (script, shown) = step.split_once('\n').unwrap_or((step, ""));
-            let mut shell = Command::new("sh");
-            shell
-                .args(["-c", script])
-                .current_dir(project.path(""))
-                .env_clear()
-                .envs(&project.env)
-                .env("PATH", &search_path);
-            let output = shell.output().unwrap();
+            let output = project.with_hullctl_on_path("sh").args(["-c", script]).output().unwrap();
             let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
             let is_printed = shown.lines().all(|line| printed.contains(line));
             assert!(

@@ -4,7 +4,7 @@ use crate::crash::kill::kill_with_descendants;
 use crate::support::gates::id_in;
 use crate::support::project::{Project, first_engine, wait_until};
 use crate::support::proxy::Proxy;
-use crate::support::stores::{create_bucket, create_namespace, proxied_kubeconfig, put_object};
+use crate::support::stores::{api_server, create_bucket, create_namespace, proxied_kubeconfig, put_object};
 use crate::support::testbed::{self, Moto};
 
 macro_rules! on_both_stores {
@@ -166,9 +166,8 @@ fn unlock_removes_a_lock_that_is_unreadable() {
 #[test]
 #[ignore = "needs an API server"]
 fn the_s3_store_trusts_the_authorities_of_aws_ca_bundle() {
-    let kubeconfig = std::fs::read_to_string(testbed::kubeconfig()).unwrap();
-    let server = kubeconfig.split('"').find(|word| word.starts_with("https://")).unwrap();
-    let env = [("AWS_ENDPOINT_URL", server), ("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")];
+    let server = api_server();
+    let env = [("AWS_ENDPOINT_URL", server.as_str()), ("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")];
     let mut project = on_store("s3://bucket").with_env(&env.map(|(name, value)| (name.into(), value.into())).into());
     project.run("status").exits(1).says("certificate");
 

@@ -216,13 +216,19 @@ impl Project {
         ending(terminal, args, screen)
     }
 
+    pub fn with_hullctl_on_path(&self, program: &str) -> Command {
+        let folder = Path::new(env!("CARGO_BIN_EXE_hullctl")).parent().unwrap().display();
+        let mut command = Command::new(program);
+        command.current_dir(self.dir.path()).env_clear().envs(&self.env);
+        command.env("PATH", format!("{folder}:{}", self.env["PATH"]));
+        command
+    }
+
     /// A shell on a real terminal, with hullctl on its PATH, that ends at the first failure. Each question gets a yes or
     /// its default, and `watch` gets Ctrl-C after a round.
     pub fn shell(&self, script: &str) -> Run {
-        let folder = Path::new(env!("CARGO_BIN_EXE_hullctl")).parent().unwrap().display();
-        let mut bash = Command::new("bash");
-        bash.args(["-e", "-o", "pipefail", "-c", script]).current_dir(self.dir.path()).env_clear().envs(&self.env);
-        bash.env("PATH", format!("{folder}:{}", self.env["PATH"])).env("NO_COLOR", "1");
+        let mut bash = self.with_hullctl_on_path("bash");
+        bash.args(["-e", "-o", "pipefail", "-c", script]).env("NO_COLOR", "1");
         let mut terminal = rexpect::session::spawn_command(bash, Some(240_000)).unwrap();
         let cue = regex::Regex::new(r"\[y/N\] |\]: $|prefix, (\S+): $|\dZ In sync").unwrap();
         let mut screen = String::new();

@@ -33,10 +33,16 @@ pub fn kubectl(args: &[&str]) -> String {
     run(Command::new("kubectl").arg("--kubeconfig").arg(kubeconfig()).arg("--cache-dir").arg(cache).args(args))
 }
 
+/// The URL of the shared API server.
+pub fn api_server() -> String {
+    let text = std::fs::read_to_string(kubeconfig()).unwrap();
+    text.split('"').find(|word| word.starts_with("https://")).unwrap().to_owned()
+}
+
 /// A proxy before the shared API server, and a kubeconfig in `dir` that goes through it.
 pub fn proxied_kubeconfig(dir: &Path) -> (Proxy, PathBuf) {
     let text = std::fs::read_to_string(kubeconfig()).unwrap();
-    let server = text.split('"').find(|word| word.starts_with("https://")).unwrap();
+    let server = &api_server();
     let (proxy, path) = (Proxy::to(server), dir.join("kubeconfig"));
     std::fs::write(&path, text.replace(server, &format!("https://{}", proxy.addr()))).unwrap();
     (proxy, path)
