@@ -14,6 +14,10 @@ impl CloudConfig {
         Ok(Self(source))
     }
 
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
     pub fn render(&self, context: &impl Serialize) -> Result<String> {
         let mut text = environment().render_str(&self.0, minijinja::value::Serde(context)).map_err(explain)?;
         // Jinja drops the last line's end.

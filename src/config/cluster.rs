@@ -41,6 +41,12 @@ pub struct Cluster {
     pub kubernetes: Option<KubernetesSection>,
     /// One for each step that a group uses, and the base's.
     pub modules: BTreeMap<Step, Arc<ModuleSource>>,
+    /// The provider's module that starts a machine which is off.
+    pub start: Option<Arc<ModuleSource>>,
+    /// The provider's module that asks the cloud whether a group's machines can be made.
+    pub preflight: Option<Arc<ModuleSource>>,
+    /// `destroy` is to refuse.
+    pub protect: bool,
 }
 
 #[derive(Clone, Debug)]

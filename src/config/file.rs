@@ -53,6 +53,9 @@ pub(super) struct ClusterFile {
     /// Shell commands around each change that makes, disrupts or deletes a machine.
     #[serde(default)]
     pub hooks: HooksSection,
+    /// `destroy` refuses until a converge has taken this off.
+    #[serde(default)]
+    pub protect: bool,
     /// Where states are kept.
     #[serde(rename = "state", default)]
     _state: StateSection,

@@ -87,7 +87,23 @@ impl ClusterText {
             .filter_map(|section| section.kubeconfig.as_mut())
             .for_each(|path| *path = self.resolve(path));
         let (zones, settings, hooks) = (file.zones, file.settings, file.hooks);
-        Ok(Cluster { address, provider, layout, zones, settings, groups, hooks, hook_timeout, kubernetes, modules })
+        let optional = |name| provider.first_module(&layout, &[name]).or_code(Code::InvalidInput);
+        let (start, preflight) = (optional("start")?.map(Arc::new), optional("preflight")?.map(Arc::new));
+        Ok(Cluster {
+            address,
+            provider,
+            layout,
+            zones,
+            settings,
+            groups,
+            hooks,
+            hook_timeout,
+            kubernetes,
+            modules,
+            start,
+            preflight,
+            protect: file.protect,
+        })
     }
 
     fn document(&self) -> Result<Document> {

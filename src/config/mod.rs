@@ -21,6 +21,6 @@ pub use file::{ExecutorSection, HooksSection, KubernetesSection, Resources};
 pub use load::ClusterText;
 pub use node_template::{NodeTemplate, Taint, TaintEffect};
 pub use problem::{Mistake, suggestion};
-pub use provider::{Layout, Manifest, Provider, Step};
+pub use provider::{Layout, Manifest, Power, Provider, Step};
 pub use store_url::StoreUrl;
 pub(crate) use words::{duration, is_dns_label};

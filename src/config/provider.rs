@@ -62,6 +62,23 @@ pub struct Manifest {
     pub machine: Vec<String>,
     /// Each `attribute`, `type.attribute` or `address.attribute`.
     pub harmless: Option<Vec<String>>,
+    pub power: Option<Power>,
+    /// The keys of `settings` that can't change once the cluster is built.
+    pub permanent: Vec<String>,
+    /// Numbers that can't be lowered in place: each a resource type and the path of an attribute.
+    pub only_grows: Vec<String>,
+    /// The resources whose deletion loses data.
+    pub holds_data: Vec<String>,
+}
+
+/// How a machine's state tells whether it runs.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Power {
+    /// An attribute of the resources that make up the machine.
+    pub attribute: String,
+    /// Any other value means that the machine is off.
+    pub running: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -122,15 +139,20 @@ impl Provider {
 
     pub fn module(&self, layout: &str, step: Step) -> Result<ModuleSource> {
         let names = [Some(step.to_string()), (step != Step::BaseInfrastructure).then(|| "node".to_owned())];
-        let in_layout = names.iter().flatten().map(|name| format!("layouts/{layout}/{name}"));
+        let names: Vec<_> = names.iter().flatten().map(String::as_str).collect();
+        self.first_module(layout, &names)?.with_context(|| {
+            format!("{} has no module for the step {step}. Put .tf files in {}/.", self.origin, names.join("/ or "))
+        })
+    }
+
+    /// The module in the first of these folders that has one. A layout's own folders come before the others.
+    pub(super) fn first_module(&self, layout: &str, names: &[&str]) -> Result<Option<ModuleSource>> {
+        let in_layout = names.iter().map(|name| format!("layouts/{layout}/{name}"));
         let holds_module = |root: &String| {
             self.files.keys().any(|path| is_configuration(path) && Path::new(path).parent() == Some(Path::new(root)))
         };
-        let Some(root) = in_layout.chain(names.iter().flatten().cloned()).find(holds_module) else {
-            let folders: Vec<_> = names.iter().flatten().map(|name| format!("{name}/")).collect();
-            bail!("{} has no module for the step {step}. Put .tf files in {}.", self.origin, folders.join(" or "));
-        };
-        ModuleSource::new(&root, self.files.clone(), &self.origin)
+        let root = in_layout.chain(names.iter().map(|name| name.to_string())).find(holds_module);
+        root.map(|root| ModuleSource::new(&root, self.files.clone(), &self.origin)).transpose()
     }
 
     pub fn harmless(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The engine commands that hullctl runs on a unit.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -13,7 +14,7 @@ use super::host::{Purpose, Trouble};
 use super::job::SavedPlan;
 use super::module::Module;
 use super::process::{self, Stakes, Transcript};
-use super::{Changes, Driver, Event, Job, Plan, State};
+use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, State};
 use crate::error::Coded;
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -60,29 +61,44 @@ impl Driver {
             }
         };
         // A Go panic exits with 2 as well.
-        let mut changes = match transcript.status.code().filter(|_| transcript.events.iter().any(Event::is_summary)) {
-            Some(0) => Changes::default(),
-            Some(2) => match Changes::outlined_by(&transcript.events, job) {
-                Some(changes) => changes,
-                None => self.show(&module, job, &plan_file).await?,
-            },
-            _ => return Err(self.failure(job, &transcript).into()),
-        };
+        let (mut changes, outputs) =
+            match transcript.status.code().filter(|_| transcript.events.iter().any(Event::is_summary)) {
+                Some(0) => Default::default(),
+                Some(2) => match Changes::outlined_by(&transcript.events, job) {
+                    Some(changes) => (changes, BTreeMap::new()),
+                    None => self.show(&module, job, &plan_file).await?,
+                },
+                _ => return Err(self.failure(job, &transcript).into()),
+            };
         if job.destroy {
             // A destroy plan reports no drift: it only leaves out what is gone.
             let is_planned = |address: &&String| changes.resources.iter().any(|change| change.address == **address);
             changes.vanished =
                 state.instances().iter().map(|one| &one.address).filter(|one| !is_planned(one)).cloned().collect();
         }
+        if let Some(attribute) = &job.reading.attribute {
+            changes.observed = refreshed_state(&plan_file)?.values_of(attribute);
+        }
+        let mut warnings = transcript.events.iter().filter_map(Event::warning).peekable();
+        if let Some(redactor) = warnings.peek().map(|_| job.redactor()) {
+            changes.warnings = warnings.map(|warning| redactor.redact(&warning.to_string())).collect();
+        }
         let saved = (!changes.is_empty()).then(|| Arc::new(SavedPlan { folder, state, _scratch: scratch }));
-        Ok(Plan { changes, pins: module.pins().clone(), mended, saved })
+        Ok(Plan { changes, outputs, pins: module.pins().clone(), mended, saved })
     }
 
-    async fn show(&self, module: &Module, job: &Job, plan_file: &Path) -> Result<Changes> {
+    async fn show(
+        &self,
+        module: &Module,
+        job: &Job,
+        plan_file: &Path,
+    ) -> Result<(Changes, BTreeMap<String, PlannedOutput>)> {
         let mut command = self.command(module, &module.dir, job, Purpose::Plan).await;
         command.args(["show", "-json", "-no-color"]).arg(plan_file);
         match process::capture(command).await? {
-            (json, transcript) if transcript.status.success() => Changes::parse(&json, &job.redactor()),
+            (json, transcript) if transcript.status.success() => {
+                Changes::parse(&json, job.redactor(), &job.reading.key)
+            }
             (_, transcript) => Err(self.failure(job, &transcript).into()),
         }
     }
@@ -190,6 +206,22 @@ impl Driver {
         }
         Ok((self.module(&job.module.requiring(&lacking), stop).await?, mended))
     }
+}
+
+/// What the plan found in the cloud. A saved plan is an archive that has it, also when there is nothing to change.
+fn refreshed_state(plan_file: &Path) -> Result<State> {
+    let read = || {
+        let archive = rawzip::ZipArchive::from_slice(std::fs::read(plan_file)?)?;
+        let mut entries = archive.entries();
+        while let Some(entry) = entries.next_entry()? {
+            if entry.file_path().as_ref() == b"tfstate" {
+                let packed = archive.get_entry(entry.wayfinder())?;
+                return State::parse(std::io::read_to_string(flate2::read::DeflateDecoder::new(packed.data()))?);
+            }
+        }
+        anyhow::bail!("the archive has no entry `tfstate`")
+    };
+    read().context("can't read the refreshed state from the engine's plan")
 }
 
 fn first_state(job: &Job, mended: Option<State>) -> State {

@@ -122,6 +122,10 @@ impl Event {
         self.diagnostic.as_ref().filter(|diagnostic| diagnostic.severity == "error")
     }
 
+    pub(super) fn warning(&self) -> Option<&Diagnostic> {
+        self.diagnostic.as_ref().filter(|diagnostic| diagnostic.severity == "warning" && !self.is_noise())
+    }
+
     /// Terraform warns of the `-state` flag, which is hullctl's business and not the user's.
     pub(super) fn is_noise(&self) -> bool {
         self.diagnostic.as_ref().is_some_and(|diagnostic| diagnostic.summary.starts_with("Deprecated flag: -state"))

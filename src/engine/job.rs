@@ -1,5 +1,6 @@
 //! What the engine is asked to do for one unit, and its answer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use super::driver::Scratch;
-use super::{Changes, ModuleSource, Pins, Redactor, State};
+use super::{Changes, ModuleSource, Pins, PlannedOutput, Redactor, State};
 
 /// By name. Those that the module doesn't declare are left out when the engine runs.
 pub type Variables = Map<String, Value>;
@@ -23,12 +24,26 @@ pub struct Job {
     pub destroy: bool,
     /// Addresses to replace even if nothing about them has changed.
     pub replace: Vec<String>,
+    pub reading: Reading,
+}
+
+/// What is read from a job's plan.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reading {
+    /// The secret with which sensitive values are digested.
+    pub key: String,
+    /// The attribute whose present values go into [`Changes::observed`].
+    pub attribute: Option<String>,
+    /// Nobody will look at the values of a plan that only creates or only deletes.
+    pub outline_is_enough: bool,
 }
 
 /// A job's changes, with what it takes to apply exactly those.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub changes: Changes,
+    /// What the outputs that change will be, secrets included. Empty in an outline.
+    pub outputs: BTreeMap<String, PlannedOutput>,
     /// The plugins that made it.
     pub pins: Pins,
     /// The job's state with its plugin addresses mended, if they needed it.
@@ -48,7 +63,15 @@ pub(super) struct SavedPlan {
 impl Job {
     /// One that deletes and replaces nothing of its own accord.
     pub fn new(unit: &str, module: Arc<ModuleSource>, variables: Variables, state: Option<State>) -> Self {
-        Self { unit: unit.to_owned(), module, variables, state, destroy: false, replace: Vec::new() }
+        Self {
+            unit: unit.to_owned(),
+            module,
+            variables,
+            state,
+            destroy: false,
+            replace: Vec::new(),
+            reading: Reading::default(),
+        }
     }
 
     pub fn declared_variables(&self) -> Variables {
@@ -70,6 +93,11 @@ impl Job {
 }
 
 impl Plan {
+    /// Of an executor that keeps what it needs to apply by itself.
+    pub fn new(changes: Changes, outputs: BTreeMap<String, PlannedOutput>) -> Self {
+        Self { changes, outputs, ..Self::default() }
+    }
+
     /// The state that an apply starts from. `None` if the plan can't be applied here.
     pub fn starting_state(&self) -> Option<&State> {
         self.saved.as_ref().map(|saved| &saved.state)

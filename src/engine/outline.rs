@@ -25,13 +25,18 @@ struct Resource {
 impl Changes {
     /// `None` unless the plan makes a new unit or deletes all of one, and its events account for every change.
     pub(super) fn outlined_by(events: &[Event], job: &Job) -> Option<Self> {
+        if !job.reading.outline_is_enough {
+            return None;
+        }
         let of_kind = |kind| events.iter().filter(move |event| event.kind == kind);
         let announced = of_kind("planned_change").filter(|event| event.change["action"] != "read");
         let mut resources = announced.map(|event| outline(&event.change, job)).collect::<Option<Vec<_>>>()?;
         resources.sort_by_cached_key(|change| place(&change.address));
 
         let outputs = of_kind("outputs").filter_map(|event| event.outputs.as_object()).flatten();
-        let outputs = outputs.filter(|(_, output)| output["action"] != "noop").map(|(name, _)| name.clone()).collect();
+        let action = if job.destroy { Action::Delete } else { Action::Create };
+        let changed = outputs.filter(|(_, output)| output["action"] != "noop");
+        let outputs = changed.map(|(name, _)| Change::of_output(name, action)).collect();
 
         let totals = &events.iter().rfind(|event| event.is_summary())?.changes;
         let total: Option<u64> = ["add", "change", "remove"].iter().map(|key| totals[key].as_u64()).sum();

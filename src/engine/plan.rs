@@ -1,14 +1,18 @@
 //! What a plan would do, read from `show -json` and freed of every sensitive value.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{HIDDEN, Redactor};
+use super::value::{Concealer, marks_any};
+use super::{HIDDEN, PlanValue, Redactor};
 use crate::files::digest;
+
+/// No resource can have this type.
+const OUTPUT: &str = "output";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,14 +36,40 @@ pub struct Change {
     pub attributes: Vec<Attribute>,
     /// The resource was changed or deleted outside hullctl.
     pub drifted: bool,
-    /// What is deleted is the remnant of a failed creation or replacement.
-    pub remnant: bool,
+    /// Why it is replaced or deleted, where its attributes don't say.
+    pub reason: Option<Reason>,
     /// The old object may live on when the new one is there.
     pub creates_first: bool,
     /// A digest of which object is deleted. It may be empty in the plan of a new unit, as may `values`.
     pub identity: String,
     /// A digest of the planned values that are known and not sensitive.
     pub values: String,
+    /// The whole object as it is; null for a creation. Unknown in an outline, as is `after`.
+    pub before: PlanValue,
+    /// The whole object as it will be; null for a deletion.
+    pub after: PlanValue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// The operator has asked for the replacement.
+    Requested,
+    /// A resource in its `replace_triggered_by` changes.
+    Triggered,
+    /// Its creation failed half-way.
+    Tainted,
+    /// It is the old object of a replacement that made the new one first.
+    Deposed,
+}
+
+/// What an output will be. It holds secrets.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PlannedOutput {
+    /// Null if the output goes.
+    pub value: Value,
+    /// Has the value's shape, and `true` wherever that is unknown.
+    pub unknown: Value,
+    pub sensitive: bool,
 }
 
 /// A top-level attribute of a resource.
@@ -61,10 +91,14 @@ pub struct Detail {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Changes {
     pub resources: Vec<Change>,
-    /// The outputs whose value changes or can't be known yet.
-    pub outputs: Vec<String>,
+    /// Of the outputs whose value changes or can't be known yet, each at the address `output.NAME`.
+    pub outputs: Vec<Change>,
     /// Addresses in the state that the cloud no longer has.
     pub vanished: BTreeSet<String>,
+    /// By address, what the cloud has now in the attribute that the job asked about.
+    pub observed: BTreeMap<String, String>,
+    /// The engine's, such as those of a failed `check` block.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -74,7 +108,7 @@ struct Document {
     #[serde(default)]
     resource_drift: Vec<ResourceChange>,
     #[serde(default)]
-    output_changes: std::collections::BTreeMap<String, Difference>,
+    output_changes: BTreeMap<String, Difference>,
 }
 
 #[derive(Deserialize)]
@@ -122,28 +156,59 @@ impl Change {
             action,
             attributes: attributes.into_iter().map(|name| Attribute { name, detail: None }).collect(),
             drifted: false,
-            remnant: false,
+            reason: None,
             creates_first: false,
             identity: String::new(),
             values: String::new(),
+            before: PlanValue::Unknown,
+            after: PlanValue::Unknown,
         }
+    }
+
+    pub fn of_output(name: &str, action: Action) -> Self {
+        Self::plain(format!("{OUTPUT}.{name}"), action, Vec::new())
+    }
+
+    pub fn is_output(&self) -> bool {
+        self.resource_type == OUTPUT
+    }
+
+    /// What it deletes was left by a creation or a replacement that failed.
+    pub fn clears_a_remnant(&self) -> bool {
+        matches!(self.reason, Some(Reason::Tainted | Reason::Deposed))
     }
 }
 
 impl Changes {
-    pub(super) fn parse(json: &[u8], redactor: &Redactor) -> Result<Self> {
+    /// `key` is for the digests of sensitive values.
+    pub(super) fn parse(
+        json: &[u8],
+        mut redactor: Redactor,
+        key: &str,
+    ) -> Result<(Self, BTreeMap<String, PlannedOutput>)> {
         // serde's own message could quote a secret.
         let document: Document = serde_json::from_slice(json)
             .map_err(|error| anyhow!("the engine's plan has an unknown shape at byte {}", error.column()))?;
+        // A secret that is new in this plan can have lost its mark in another place.
+        for change in document.resource_changes.iter().map(|one| &one.change).chain(document.output_changes.values()) {
+            add_secrets(&mut redactor, &change.after, &change.after_sensitive);
+        }
+        let concealer = Concealer { redactor: &redactor, key };
         let drift_of = |address| document.resource_drift.iter().find(|drift| drift.address == address);
         let managed = document.resource_changes.iter().filter(|resource| resource.mode == "managed");
         let changed_outputs = document.output_changes.iter().filter(|(_, output)| output.actions != ["no-op"]);
         let vanished = document.resource_drift.iter().filter(|drift| drift.change.actions == ["delete"]);
-        Ok(Self {
-            resources: managed.filter_map(|one| one.summarise(drift_of(one.address.as_str()), redactor)).collect(),
-            outputs: changed_outputs.map(|(name, _)| name.clone()).collect(),
+        let changes = Self {
+            resources: managed.filter_map(|one| one.summarise(drift_of(one.address.as_str()), &concealer)).collect(),
+            outputs: changed_outputs.clone().map(|(name, output)| output.of_output(name, &concealer)).collect(),
             vanished: vanished.map(|drift| drift.address.clone()).collect(),
-        })
+            ..Self::default()
+        };
+        let planned = changed_outputs.map(|(name, output)| {
+            let (value, unknown) = (output.after.clone(), output.after_unknown.clone());
+            (name.clone(), PlannedOutput { value, unknown, sensitive: output.after_sensitive == true })
+        });
+        Ok((changes, planned.collect()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -167,18 +232,24 @@ impl ResourceChange {
         })
     }
 
-    fn summarise(&self, drift: Option<&ResourceChange>, redactor: &Redactor) -> Option<Change> {
+    fn summarise(&self, drift: Option<&ResourceChange>, concealer: &Concealer) -> Option<Change> {
         let (action, change) = (self.action()?, &self.change);
         let mut names = match action {
             Action::Update => change.differing(),
             Action::Replace => change.replace_paths.iter().filter_map(|path| path.first()?.as_str()).collect(),
             _ => BTreeSet::new(),
         };
-        let mut after = masked(&change.after, &change.after_sensitive);
+        let mut public = masked(&change.after, &change.after_sensitive);
+        let (mut before, mut after) = change.sides(concealer);
         if self.r#type == "terraform_data" {
             // A copy of `input` that has lost its sensitivity.
             names.remove("output");
-            after.as_object_mut().map(|values| values.remove("output"));
+            public.as_object_mut().map(|values| values.remove("output"));
+            for side in [&mut before, &mut after] {
+                if let PlanValue::Map(values) = side {
+                    values.remove("output");
+                }
+            }
         }
         let identity = match &change.before["id"] {
             Value::Null => masked(&change.before, &change.before_sensitive),
@@ -188,17 +259,42 @@ impl ResourceChange {
             address: self.address.clone(),
             resource_type: self.r#type.clone(),
             action,
-            attributes: names.into_iter().map(|name| change.attribute(name, redactor)).collect(),
+            attributes: names.into_iter().map(|name| change.attribute(name, concealer.redactor)).collect(),
             drifted: drift.is_some_and(|drift| drift.change.is_undone_by(change)),
-            remnant: self.deposed.is_some() || self.action_reason.as_deref() == Some("replace_because_tainted"),
+            reason: self.reason(),
             creates_first: change.actions == ["create", "delete"] || action == Action::Unknown,
             identity: digest(identity.to_string()),
-            values: digest(after.to_string()),
+            values: digest(public.to_string()),
+            before,
+            after,
         })
+    }
+
+    fn reason(&self) -> Option<Reason> {
+        match self.action_reason.as_deref() {
+            _ if self.deposed.is_some() => Some(Reason::Deposed),
+            Some("replace_because_tainted") => Some(Reason::Tainted),
+            Some("replace_by_request") => Some(Reason::Requested),
+            Some("replace_by_triggers") => Some(Reason::Triggered),
+            _ => None,
+        }
     }
 }
 
 impl Difference {
+    /// Before and after. What is secret on one side is so on both, or else a change of its mark would tell it.
+    fn sides(&self, concealer: &Concealer) -> (PlanValue, PlanValue) {
+        let sensitive = either(&self.before_sensitive, &self.after_sensitive);
+        let before = concealer.conceal(&self.before, &Value::Null, &sensitive);
+        (before, concealer.conceal(&self.after, &self.after_unknown, &sensitive))
+    }
+
+    fn of_output(&self, name: &str, concealer: &Concealer) -> Change {
+        let (before, after) = self.sides(concealer);
+        let action = if self.actions == ["delete"] { Action::Delete } else { Action::Update };
+        Change { before, after, ..Change::of_output(name, action) }
+    }
+
     /// The top-level attributes that change, or may.
     fn differing(&self) -> BTreeSet<&str> {
         let sides = [&self.before, &self.after, &self.after_unknown];
@@ -245,11 +341,27 @@ fn same(one: &Value, other: &Value) -> bool {
     one == other || is_blank(one) && is_blank(other)
 }
 
-fn marks_any(mask: &Value) -> bool {
+/// The mask that marks what either of two does.
+fn either(one: &Value, other: &Value) -> Value {
+    match (one, other) {
+        (Value::Array(own), Value::Array(others)) => {
+            (0..own.len().max(others.len())).map(|at| either(&one[at], &other[at])).collect()
+        }
+        (Value::Object(own), Value::Object(others)) => {
+            own.keys().chain(others.keys()).map(|key| (key.clone(), either(&one[key], &other[key]))).collect()
+        }
+        _ if !marks_any(one) => other.clone(),
+        _ if !marks_any(other) => one.clone(),
+        _ => json!(true),
+    }
+}
+
+fn add_secrets(redactor: &mut Redactor, value: &Value, mask: &Value) {
     match mask {
-        Value::Array(items) => items.iter().any(marks_any),
-        Value::Object(entries) => entries.values().any(marks_any),
-        other => *other == true,
+        Value::Bool(true) => redactor.add(value),
+        Value::Array(masks) => masks.iter().enumerate().for_each(|(at, mask)| add_secrets(redactor, &value[at], mask)),
+        Value::Object(masks) => masks.iter().for_each(|(key, mask)| add_secrets(redactor, &value[key], mask)),
+        _ => {}
     }
 }
 
@@ -269,7 +381,7 @@ mod tests {
     fn change(change: Value, drift: Value) -> Change {
         let entry = |change| json!([{"address": "a.b", "mode": "managed", "type": "a", "change": change}]);
         let document = json!({"resource_changes": entry(change), "resource_drift": entry(drift)});
-        Changes::parse(document.to_string().as_bytes(), &Redactor::default()).unwrap().resources.remove(0)
+        Changes::parse(document.to_string().as_bytes(), Redactor::default(), "key").unwrap().0.resources.remove(0)
     }
 
     #[test]
@@ -285,7 +397,9 @@ mod tests {
                                "after_sensitive": {"key": true}});
             change(sides, json!({}))
         };
-        assert_eq!(with("one"), with("two"));
+        assert_eq!((with("one").values, with("one").after.shown()), (with("two").values, json!({"key": HIDDEN})));
+        assert_ne!(with("one").after, with("two").after, "the keyed digest tells them apart");
+        assert_eq!(with("one").before.shown(), json!({"key": HIDDEN}));
         assert_eq!(with("one").attributes, [Attribute { name: "key".into(), detail: None }]);
     }
 

@@ -15,6 +15,8 @@ pub struct Report {
     pub status: Status,
     /// That of the destructive changes that remain.
     pub approval_id: Option<String>,
+    /// That of all the changes that remain, with their values.
+    pub plan_id: Option<String>,
     pub error: Option<Coded>,
     pub units: Vec<UnitReport>,
     /// Why changes were left, and what else the operator should know.
@@ -69,6 +71,8 @@ pub enum UnitStatus {
     Deferred,
     /// A live run is applying it.
     Busy,
+    /// The command was stopped, or failed, before it had planned this one.
+    Unchecked,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -93,6 +97,7 @@ impl Default for Report {
             version: 1,
             status: Status::InSync,
             approval_id: None,
+            plan_id: None,
             error: None,
             units,
             notes,

@@ -59,6 +59,8 @@ pub struct Options {
     /// Nodes whose machine is to be made anew.
     pub replace: Vec<String>,
     pub skip_hooks: bool,
+    /// Reports have every attribute's old and new value, and nodes that don't exist yet are planned as far as can be.
+    pub diff: bool,
     pub upgrade_plugins: bool,
     /// Destroy what a failed first bootstrap has made.
     pub rollback: bool,

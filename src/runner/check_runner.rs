@@ -163,6 +163,10 @@ impl CheckRunner {
             destroy: self.spec.phase.preset().deletes,
             replace: self.spec.replace.iter().filter(is_untouched).cloned().collect(),
             state,
+            reading: crate::engine::Reading {
+                outline_is_enough: self.spec.phase != super::Phase::Check,
+                ..Default::default()
+            },
         })
     }
 
@@ -180,11 +184,9 @@ impl CheckRunner {
         let resources = plan.changes.resources.iter().map(|change| (change.clone(), standing.classify(change)));
         let mut changes: Vec<_> = resources.collect();
         if changes.is_empty() {
-            let action = if job.destroy { Action::Delete } else { Action::Update };
-            let output = |name| (Change::plain(format!("output.{name}"), action, Vec::new()), Class::Harmless);
-            changes.extend(plan.changes.outputs.iter().map(output));
+            changes.extend(plan.changes.outputs.iter().map(|output| (output.clone(), Class::Harmless)));
         }
-        Proposal { unit: self.name().to_owned(), changes, unplanned: false, left_over: stored.is_left_over() }
+        Proposal { unit: self.name().to_owned(), changes, left_over: stored.is_left_over(), ..Proposal::default() }
     }
 }
 

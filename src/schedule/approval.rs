@@ -93,7 +93,7 @@ impl Proposal {
 
 /// An apply that failed half-way leaves a creation of a replacement, or a remnant to clear.
 fn is_within(later: &Change, approved: &Change) -> bool {
-    let finishes = approved.action.creates() && (later.action == Action::Create || later.remnant);
+    let finishes = approved.action.creates() && (later.action == Action::Create || later.clears_a_remnant());
     later.address == approved.address && (later.action == approved.action || finishes)
 }
 
@@ -130,7 +130,7 @@ fn is_approved_by_id(proposal: &Proposal, approved: &BTreeSet<Fingerprint>) -> b
             (&one.unit, &one.address, one.action) == (&own.unit, &own.address, Action::Replace)
                 && (one.values == own.values || one.identity == own.identity && own.action == Action::Delete)
         };
-        approved.contains(&own) || change.remnant && approved.iter().any(left_this)
+        approved.contains(&own) || change.clears_a_remnant() && approved.iter().any(left_this)
     })
 }
 

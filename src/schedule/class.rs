@@ -30,7 +30,7 @@ pub struct Standing {
 
 impl Standing {
     pub fn classify(&self, change: &Change) -> Class {
-        let is_remnant = change.remnant || self.recovered.contains(&change.address);
+        let is_remnant = change.clears_a_remnant() || self.recovered.contains(&change.address);
         match change.action {
             Action::Replace if is_remnant && !self.complete => Class::Harmless,
             Action::Replace | Action::Delete | Action::Forget | Action::Unknown => Class::Destructive,
@@ -60,6 +60,14 @@ impl Standing {
 pub struct Proposal {
     pub unit: String,
     pub changes: Vec<(Change, Class)>,
+    /// The outputs that change beside `changes`, which has them only if nothing else changes.
+    pub outputs: Vec<Change>,
+    /// The addresses among `changes` whose deletion or replacement loses data.
+    pub loses_data: Vec<String>,
+    /// It uses outputs of the base that are not known yet, so it may change further.
+    pub provisional: bool,
+    /// Its templates are not those that it was last in sync with, and its variables are.
+    pub from_new_templates: bool,
     /// A node that is to be created, but can't be planned until what it builds on is there.
     pub unplanned: bool,
     /// It would use a state that the cluster's record doesn't account for.
@@ -103,7 +111,7 @@ mod tests {
 
     #[test]
     fn only_the_remnant_of_an_unfinished_unit_is_replaced_without_approval() {
-        let remnant = Change { remnant: true, ..change(Action::Replace, &[]) };
+        let remnant = Change { reason: Some(crate::engine::Reason::Tainted), ..change(Action::Replace, &[]) };
         let unfinished = Standing::default();
         assert_eq!(unfinished.classify(&remnant), Class::Harmless);
         assert_eq!(Standing { complete: true, ..Standing::default() }.classify(&remnant), Class::Destructive);

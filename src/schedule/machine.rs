@@ -78,7 +78,7 @@ mod tests {
                     .map(|&(address, action)| Change::plain(address.into(), action, vec![]))
                     .collect(),
                 vanished: vanished.split_whitespace().map(String::from).collect(),
-                outputs: Vec::new(),
+                ..Changes::default()
             };
             assert_eq!(machine.action(&changes, owed), expected, "{plan:?}");
         }

@@ -104,7 +104,7 @@ fn shape(entry: &SummaryEntry) -> String {
     let section = Section::of(entry);
     let changes = entry.proposal.changes.iter().filter(|_| section != Section::Create).map(|(change, _)| {
         let names: Vec<_> = change.attributes.iter().map(|attribute| &attribute.name).collect();
-        (&change.address, change.action, change.drifted, change.remnant, names)
+        (&change.address, change.action, change.drifted, change.reason, names)
     });
     let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type));
     format!("{:?}", (section, group, entry.intent, entry.proposal.left_over, changes.collect::<Vec<_>>()))
@@ -175,7 +175,7 @@ impl Fold<'_> {
             .collect();
         let why = match (change.action, change.drifted) {
             (Action::Create, true) => ", because it was deleted outside hullctl (drift)".to_owned(),
-            _ if change.remnant => ", which a failed creation has left".to_owned(),
+            _ if change.clears_a_remnant() => ", which a failed creation has left".to_owned(),
             (Action::Replace, _) if reasons.is_empty() => ", as asked for or along with another resource".to_owned(),
             _ if reasons.is_empty() => String::new(),
             (_, true) => format!(", because it was changed outside hullctl (drift): {}", reasons.join(", ")),

@@ -133,6 +133,19 @@ impl State {
         attributes.cloned().chain(self.output_values(true).into_values()).collect()
     }
 
+    /// By address, the texts that managed objects have in a top-level attribute.
+    pub fn values_of(&self, attribute: &str) -> BTreeMap<String, String> {
+        let document: Value = serde_json::from_str(&self.0.text).unwrap_or_default();
+        let managed = items(&document["resources"]).filter(|resource| resource["mode"] == "managed");
+        let objects = self.instances().iter().zip(managed.flat_map(|resource| items(&resource["instances"])));
+        let current = objects.filter(|(_, object)| object["deposed"].is_null());
+        current
+            .filter_map(|(one, object)| {
+                Some((one.address.clone(), object["attributes"][attribute].as_str()?.to_owned()))
+            })
+            .collect()
+    }
+
     /// The same content as the write that follows `previous`.
     pub fn succeeding(&self, previous: &State) -> Result<Self> {
         previous.followed_by(serde_json::from_str(&self.0.text)?)

@@ -64,6 +64,7 @@ pub struct Work {
     pub state: Option<State>,
     pub destroy: bool,
     pub replace: Vec<String>,
+    pub reading: crate::engine::Reading,
 }
 
 pub type Answer = Result<Done, Failure>;
@@ -88,8 +89,8 @@ pub struct Failure {
 
 impl Work {
     pub fn of(job: &Job) -> Self {
-        let Job { unit, module, state, destroy, replace, .. } = job.clone();
-        Self { unit, module: module.id(), variables: job.variables.clone(), state, destroy, replace }
+        let Job { unit, module, state, destroy, replace, reading, .. } = job.clone();
+        Self { unit, module: module.id(), variables: job.variables.clone(), state, destroy, replace, reading }
     }
 }
 

@@ -88,11 +88,11 @@ impl Workshop {
     async fn perform(&self, setup: &Setup, timeout: Option<Duration>, task: Task, mailbox: &Mailbox) -> Result<Done> {
         let tools = self.tools.get_or_try_init(|| self.tools(setup)).await?;
         let executor = &tools.executor;
-        let take = async |Work { unit, module, variables, state, destroy, replace }| {
+        let take = async |Work { unit, module, variables, state, destroy, replace, reading }| {
             let control =
                 Control { unit: unit.clone(), stop: self.stop.clone(), timeout, operator: Arc::new(LogWriter) };
             let module = self.module(module, mailbox).await?;
-            anyhow::Ok((Job { unit, module, variables, state, destroy, replace }, control))
+            anyhow::Ok((Job { unit, module, variables, state, destroy, replace, reading }, control))
         };
         match task {
             Task::FindEngine => Ok(Done::Engine(executor.engine())),
