@@ -1,9 +1,16 @@
 //! Error codes: what a script branches on, what deserves a retry, and what the operator can do next.
 
+mod refusal;
+
+use std::fmt;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use regex::RegexSet;
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+pub use self::refusal::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -119,16 +126,40 @@ impl Code {
 }
 
 /// An error with its code, as reports show it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
 pub struct Coded {
     pub code: Code,
+    /// Without the line that names the log, which `Display` adds.
     pub message: String,
+    /// The file with all that the engine or the hook printed.
+    #[serde(skip)]
+    pub log: Option<PathBuf>,
+    #[serde(skip)]
+    pub refusal: Option<Box<Refusal>>,
+}
+
+impl fmt::Display for Coded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.log.iter().try_for_each(|log| write!(f, "\nFull log: {}", log.display()))
+    }
+}
+
+/// In JSON, `message` is the whole text that people see.
+impl Serialize for Coded {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("code", &self.code)?;
+        map.serialize_entry("message", &self.to_string())?;
+        self.log.iter().try_for_each(|log| map.serialize_entry("log", &log.to_string_lossy()))?;
+        self.refusal.iter().try_for_each(|refusal| map.serialize_entry("refusal", refusal))?;
+        map.end()
+    }
 }
 
 impl Coded {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), log: None, refusal: None }
     }
 
     pub fn interrupted() -> Self {
@@ -138,7 +169,14 @@ impl Coded {
 
 impl From<&anyhow::Error> for Coded {
     fn from(error: &anyhow::Error) -> Self {
-        Self::new(Code::of(error), format!("{error:#}"))
+        let text = |cause: &(dyn std::error::Error + 'static)| {
+            cause.downcast_ref::<Self>().map_or_else(|| cause.to_string(), |coded| coded.message.clone())
+        };
+        let message = error.chain().map(text).collect::<Vec<_>>().join(": ");
+        match error.downcast_ref::<Self>() {
+            Some(coded) => Self { message, ..coded.clone() },
+            None => Self::new(Code::Other, message),
+        }
     }
 }
 
@@ -150,7 +188,7 @@ pub trait OrCode<T> {
 impl<T> OrCode<T> for anyhow::Result<T> {
     fn or_code(self, code: Code) -> anyhow::Result<T> {
         self.map_err(|error| match Code::of(&error) {
-            Code::Other => Coded::new(code, format!("{error:#}")).into(),
+            Code::Other => Coded { code, ..Coded::from(&error) }.into(),
             _ => error,
         })
     }
@@ -166,6 +204,8 @@ pub(crate) use fail;
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -187,6 +227,19 @@ mod tests {
         ] {
             assert_eq!(Code::classify(text), code, "{text}");
         }
+    }
+
+    #[test]
+    fn the_log_and_the_refusal_survive_a_context_and_reach_the_report() {
+        let failure = Coded { log: Some("/logs/a.log".into()), ..Coded::new(Code::Engine, "quota") };
+        let told = Coded::from(&anyhow::Error::from(failure).context("can't apply"));
+        assert_eq!(told.message, "can't apply: quota");
+        let message = "can't apply: quota\nFull log: /logs/a.log";
+        assert_eq!(json!(told), json!({"code": "engine", "message": message, "log": "/logs/a.log"}));
+
+        let refusal = Coded::from(Refusal::ZoneInUse { zone: "a".into(), node: "n".into() });
+        let told = Coded::from(&anyhow::Error::from(refusal).context("can't place"));
+        assert_eq!(json!(told)["refusal"], json!({"kind": "zone_in_use", "zone": "a", "node": "n"}));
     }
 
     #[test]

@@ -42,7 +42,11 @@ impl Args {
         let holder = store.break_lock(prefix).await?;
         let removed = holder.is_some() || found.is_err();
         if self.forget_pods {
-            ledger.locked("unlock", Default::default(), app.shutdown()?.token(), ledger.forget_claims()).await?;
+            ledger
+                .locked("unlock", Default::default(), app.shutdown()?.token(), async |ledger| {
+                    ledger.forget_claims().await
+                })
+                .await?;
         }
         let text = || match &holder {
             Some(holder) => Text::of(format!("Removed the lock of {holder}.")),

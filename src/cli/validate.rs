@@ -40,7 +40,7 @@ fn invalid<T>(as_json: bool, error: anyhow::Error, mut mistakes: Vec<Mistake>) -
     if as_json {
         let error = Coded::from(&error);
         if mistakes.is_empty() {
-            mistakes.push(Mistake { line: None, path: None, message: error.message.clone() });
+            mistakes.push(Mistake { line: None, path: None, message: error.to_string() });
         }
         print_json(&json!({"valid": false, "error": error, "mistakes": mistakes}))?;
     }

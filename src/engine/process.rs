@@ -16,8 +16,6 @@ use super::{Event, Redactor};
 use crate::error::{Code, Coded};
 use crate::files;
 
-/// Begins the line on which an error names the file with all that the engine printed.
-pub const FULL_LOG: &str = "\nFull log: ";
 const STDOUT: &str = "stdout";
 const STDERR: &str = "stderr";
 const FOLLOW_EVERY: Duration = Duration::from_millis(25);
@@ -204,7 +202,7 @@ impl Transcript {
         let lines: Vec<_> = self.events.iter().map(ToString::to_string).chain([self.stderr.clone()]).collect();
         let log = logs.join(format!("{}-{name}.log", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
         if files::write_atomically(&log, redactor.redact(&lines.join("\n")).as_bytes()).is_ok() {
-            failure.message += &format!("{FULL_LOG}{}", log.display());
+            failure.log = Some(log);
         }
         failure
     }

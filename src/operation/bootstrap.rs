@@ -9,17 +9,23 @@ use super::{Options, Report, Session};
 use crate::config::Cluster;
 use crate::engine::Kind;
 use crate::runner::{Phase, Question, Registry};
-use crate::store::{ClusterRecord, FORMAT, Ledger, Life};
+use crate::store::{ClusterRecord, FORMAT, Ledger, Life, LockedLedger};
 
 /// Creates the cluster, or finishes creating it.
 pub async fn bootstrap(session: &Session, cluster: &Cluster, options: &Options) -> Report {
     let (session, mut report) = (&session.scope(), Report::default());
-    let result = session.locked("bootstrap", run(session, cluster, options, &mut report)).await;
+    let result =
+        session.locked("bootstrap", async |ledger| run(session, &ledger, cluster, options, &mut report).await).await;
     report.ending(result)
 }
 
-async fn run(session: &Session, cluster: &Cluster, options: &Options, report: &mut Report) -> Result<()> {
-    let ledger = &session.ledger;
+async fn run(
+    session: &Session,
+    ledger: &LockedLedger,
+    cluster: &Cluster,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
     let recorded =
         ledger.record().map(|_| ledger.cluster()).transpose()?.filter(|record| record.life != Life::Destroyed);
     if recorded.as_ref().is_some_and(|record| record.life == Life::Complete) {
@@ -31,12 +37,12 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, report: &m
     }
     let engine = recorded.as_ref().map(|record| record.engine);
     let record = recorded.unwrap_or_else(|| new_record(cluster, ledger));
-    let reconciliation = Reconciliation { session, cluster, options, phase: Phase::Bootstrap };
+    let reconciliation = Reconciliation { session, ledger, cluster, options, phase: Phase::Bootstrap };
     let work = async |registry: &Registry| {
         let result = reconciliation.run(registry, record.clone(), BTreeMap::new(), report).await;
         // A run that was refused or declined, or that only planned, has approved nothing.
         if report.has_acted && report.failures().next().is_some() && is_to_roll_back(session, options).await {
-            roll_back(session, registry, report).await?;
+            roll_back(session, ledger, registry, report).await?;
         }
         result
     };
@@ -77,10 +83,11 @@ async fn is_to_roll_back(session: &Session, options: &Options) -> bool {
         || may_ask && stop.run_until_cancelled(session.operator.confirm(Question::RollBack)).await == Some(true)
 }
 
-async fn roll_back(session: &Session, registry: &Registry, report: &mut Report) -> Result<()> {
+async fn roll_back(session: &Session, ledger: &LockedLedger, registry: &Registry, report: &mut Report) -> Result<()> {
     tracing::info!("Rolling back.");
     let mut teardown = Report::default();
-    let result = tear_down(session, registry, &Options { yes: true, ..Options::default() }, &mut teardown).await;
+    let result =
+        tear_down(session, ledger, registry, &Options { yes: true, ..Options::default() }, &mut teardown).await;
     let failure =
         teardown.failures().next().map(|(unit, error)| anyhow::Error::from(error.clone()).context(unit.to_owned()));
     result

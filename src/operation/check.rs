@@ -32,7 +32,7 @@ async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &
     let wanted = Wanted::new(cluster, session.ledger.living_cluster()?, &session.ledger)?;
     let record = &wanted.record;
     let work = async |registry: &_| {
-        let mut fleet = Fleet::of(session, registry, options, &wanted, Phase::Check).await?;
+        let mut fleet = Fleet::of(session, None, registry, options, &wanted, Phase::Check).await?;
         let result = fleet.plan_all(&wanted, BTreeMap::new()).await;
         if fleet.base_has_vanished() {
             let warning = "Every cloud resource of the base has vanished: the credentials are probably for another account or region.";

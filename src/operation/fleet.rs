@@ -14,10 +14,12 @@ use crate::config::{NodeTemplate, Step};
 use crate::error::{Code, Coded};
 use crate::runner::{Event, Hooks, Key, Phase, Registry, RunnerBuilder, Summary, UnitPlan};
 use crate::schedule::{Outcome, Refusal, Skip, approval_id};
-use crate::store::{ClusterRecord, NodeRecord};
+use crate::store::{ClusterRecord, LockedLedger, NodeRecord};
 
 pub(super) struct Fleet<'a> {
     pub session: &'a Session,
+    /// `None` in a check.
+    locked: Option<&'a LockedLedger>,
     pub registry: &'a Registry,
     pub options: &'a Options,
     pub record: ClusterRecord,
@@ -39,12 +41,23 @@ pub(super) struct Turn {
 impl<'a> Fleet<'a> {
     pub fn new(
         session: &'a Session,
+        locked: Option<&'a LockedLedger>,
         registry: &'a Registry,
         options: &'a Options,
         record: ClusterRecord,
         hooks: Hooks,
     ) -> Self {
-        Self { session, registry, options, record, hooks, targets: Vec::new(), warnings: Vec::new(), notes: Vec::new() }
+        Self {
+            session,
+            locked,
+            registry,
+            options,
+            record,
+            hooks,
+            targets: Vec::new(),
+            warnings: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
     pub fn add(
@@ -73,7 +86,7 @@ impl<'a> Fleet<'a> {
         let (planner, runner) = if matches!(phase, Phase::Check | Phase::CheckDeletion) {
             (self.registry.check_runner(key, configure)?, None)
         } else {
-            let runner = self.registry.runner(key, configure)?;
+            let runner = self.registry.runner(self.locked.expect("only a check has no lock"), key, configure)?;
             (Arc::clone(&**runner), Some(runner))
         };
         let (stored, node) = (self.session.ledger.unit(name), node.map(|(node, _)| node));
@@ -216,8 +229,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Forgets units that hold nothing and that this command has no work for.
-    pub async fn forget_empty_units(&self) -> Result<()> {
-        let ledger = &self.session.ledger;
+    pub async fn forget_empty_units(&self, ledger: &LockedLedger) -> Result<()> {
         let listed: std::collections::HashSet<_> = self.targets.iter().map(|target| &target.name).collect();
         for (name, _) in
             ledger.units().iter().filter(|(name, unit)| !listed.contains(name) && !unit.may_hold_resources())

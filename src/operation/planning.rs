@@ -15,7 +15,7 @@ use crate::engine::State;
 use crate::error::{Coded, fail};
 use crate::runner::{Hooks, Phase, Registry, RunnerBuilder, UnitPlan};
 use crate::schedule::{Class, Machine, Proposal, node_name, number_zones, place};
-use crate::store::{ClusterRecord, Ledger, NodeRecord};
+use crate::store::{ClusterRecord, Ledger, LockedLedger, NodeRecord};
 
 impl Wanted {
     /// Refuses a file that can't be this cluster's, and numbers its new zones.
@@ -115,13 +115,14 @@ impl<'a> Fleet<'a> {
     /// The base, the wanted nodes, and the recorded nodes that are not wanted.
     pub async fn of(
         session: &'a Session,
+        locked: Option<&'a LockedLedger>,
         registry: &'a Registry,
         options: &'a Options,
         wanted: &Arc<Wanted>,
         phase: Phase,
     ) -> Result<Self> {
         let hooks = if options.skip_hooks { Hooks::default() } else { session.hooks_of(&wanted.cluster) };
-        let mut fleet = Self::new(session, registry, options, wanted.record.clone(), hooks);
+        let mut fleet = Self::new(session, locked, registry, options, wanted.record.clone(), hooks);
         fleet.add(phase, BASE, None, |builder| wanted.configure(builder, None))?;
         let mut unwanted = session.ledger.units();
         unwanted.remove(BASE);

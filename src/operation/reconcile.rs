@@ -16,10 +16,11 @@ use crate::engine::State;
 use crate::error::Coded;
 use crate::runner::{Phase, Registry, UnitPlan};
 use crate::schedule::{Halt, Node, Outcome, Rules, Schedule, Skip, Work, match_approval};
-use crate::store::{ClusterRecord, Life, StoredUnit};
+use crate::store::{ClusterRecord, Life, LockedLedger, StoredUnit};
 
 pub(super) struct Reconciliation<'a> {
     pub session: &'a Session,
+    pub ledger: &'a LockedLedger,
     pub cluster: &'a Cluster,
     pub options: &'a Options,
     pub phase: Phase,
@@ -34,12 +35,12 @@ impl Reconciliation<'_> {
         given: BTreeMap<String, UnitPlan>,
         report: &mut Report,
     ) -> Result<()> {
-        let Self { session, cluster, options, phase } = *self;
+        let Self { session, ledger, cluster, options, phase } = *self;
         record.engine = registry.context().executor.engine();
         let wanted = Wanted::new(cluster, record, &session.ledger)?;
         check_outside(session.ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
-        recover(session, registry, options).await?;
-        let mut fleet = Fleet::of(session, registry, options, &wanted, phase).await?;
+        recover(session, ledger, registry, options).await?;
+        let mut fleet = Fleet::of(session, Some(ledger), registry, options, &wanted, phase).await?;
         let result = self.plan_and_apply(&mut fleet, &wanted, given).await;
         *report = fleet.report();
         result
@@ -79,7 +80,7 @@ impl Reconciliation<'_> {
     }
 
     async fn begin(&self, fleet: &mut Fleet<'_>) -> Result<()> {
-        let ledger = &self.session.ledger;
+        let ledger = self.ledger;
         if ledger.record().is_none_or(|old| old.uuid != fleet.record.uuid) {
             tracing::info!("Keeping the cluster `{}` in the store {}.", ledger.prefix(), ledger.store().url());
             if !fleet.record.adopted {
@@ -88,7 +89,7 @@ impl Reconciliation<'_> {
         }
         self.save_record(fleet).await?;
         ledger.catch_up_mirrors().await?;
-        fleet.forget_empty_units().await
+        fleet.forget_empty_units(ledger).await
     }
 
     async fn save_record(&self, fleet: &mut Fleet<'_>) -> Result<()> {
@@ -99,7 +100,7 @@ impl Reconciliation<'_> {
         if fleet.targets.iter().all(|target| target.is_done() && target.result.is_some()) {
             (fleet.record.life, fleet.record.approval) = (Life::Complete, None);
         }
-        self.session.ledger.save_cluster(&fleet.record).await
+        self.ledger.save_cluster(&fleet.record).await
     }
 
     async fn apply(&self, fleet: &mut Fleet<'_>) -> Result<()> {

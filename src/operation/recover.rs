@@ -7,19 +7,23 @@ use super::{Options, Session};
 use crate::engine::{Job, State};
 use crate::error::Code;
 use crate::runner::{Control, Registry};
-use crate::store::{Journal, JournalEntry};
+use crate::store::{Journal, JournalEntry, LockedLedger};
 
 /// Saves the states that are still with their engines, and imports what was created and is in none. Whatever can't be
 /// accounted for stays in its unit's journal, which stops that unit.
-pub(super) async fn recover(session: &Session, registry: &Registry, options: &Options) -> Result<()> {
-    let ledger = &session.ledger;
+pub(super) async fn recover(
+    session: &Session,
+    ledger: &LockedLedger,
+    registry: &Registry,
+    options: &Options,
+) -> Result<()> {
     ledger.prepare_to_write().await?;
     ledger.check_readable()?;
-    registry.context().executor.collect(session.lock_timeout, session.shutdown.token()).await?;
+    registry.context().executor.collect(ledger, session.lock_timeout, session.shutdown.token()).await?;
     let open = ledger.units().into_iter().filter(|(_, stored)| stored.set_aside.is_empty());
     let each = open.filter_map(|(unit, stored)| Some((unit, stored.journal.clone()?, stored))).map(
         |(unit, mut journal, stored)| async move {
-            import_finished(registry, &unit, &mut journal).await?;
+            import_finished(ledger, registry, &unit, &mut journal).await?;
             if options.assume_absent && options.selects(&unit, stored.node()) {
                 for address in std::mem::take(&mut journal.creating).keys() {
                     tracing::warn!(unit, "{unit}: assuming that {address} was never created.");
@@ -31,8 +35,7 @@ pub(super) async fn recover(session: &Session, registry: &Registry, options: &Op
     try_join_all(each.collect::<Vec<_>>()).await.map(drop)
 }
 
-async fn import_finished(registry: &Registry, unit: &str, journal: &mut Journal) -> Result<()> {
-    let ledger = &registry.context().ledger;
+async fn import_finished(ledger: &LockedLedger, registry: &Registry, unit: &str, journal: &mut Journal) -> Result<()> {
     let mut is_kept = false;
     // One import can be what lets the engine evaluate another's address, so go round while any succeeds.
     loop {

@@ -17,7 +17,7 @@ use crate::runner::{
 };
 use crate::schedule::Destructive;
 use crate::shutdown::{Shutdown, unless_stopped};
-use crate::store::{ClusterRecord, Ledger, NodeRecord, Store, StoreUrl};
+use crate::store::{ClusterRecord, Ledger, LockedLedger, NodeRecord, Store, StoreUrl};
 
 /// How long a failing write to the store is repeated.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
@@ -120,7 +120,11 @@ impl Session {
     }
 
     /// Runs `work` on the loaded and locked cluster.
-    pub(super) async fn locked<T>(&self, command: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn locked<T>(
+        &self,
+        command: &str,
+        work: impl AsyncFnOnce(LockedLedger) -> Result<T>,
+    ) -> Result<T> {
         self.ledger.locked(command, self.lock_timeout, self.shutdown.token(), work).await
     }
 
@@ -132,7 +136,7 @@ impl Session {
     ) -> Result<LocalExecutor> {
         let engine = self.find_engine(recorded).await.or_code(Code::InvalidInput)?;
         tracing::debug!("Using {} {} at {}.", engine.kind, engine.version, engine.path.display());
-        Ok(LocalExecutor::new(Driver::new(engine, uuid, pins, self.driver.clone())?, self.ledger.clone()))
+        Ok(LocalExecutor::new(Driver::new(engine, uuid, pins, self.driver.clone())?))
     }
 
     /// Offers to download OpenTofu if that is missing and would do.

@@ -13,7 +13,7 @@ use crate::error::fail;
 use crate::runner::{Executor, Question};
 use crate::schedule::split_name;
 use crate::shutdown::unless_stopped;
-use crate::store::{Ledger, Store, StoreUrl, StoredUnit, UnitRecord};
+use crate::store::{Ledger, LockedLedger, Store, StoreUrl, StoredUnit, UnitRecord};
 
 /// Fails, with the nearest name, unless the loaded store has this unit.
 pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
@@ -59,8 +59,8 @@ pub async fn check_outside(store: &str, cluster: &Cluster, advice: &str) -> Resu
 /// Makes `state` the unit's, as its next serial, after asking unless `yes`. `force` lets it have another lineage.
 pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force: bool) -> Result<()> {
     let session = &session.scope();
-    let work = async {
-        let best = prepare(session, unit).await?;
+    let work = async |ledger: LockedLedger| {
+        let best = prepare(session, &ledger, unit).await?;
         if let Some(own) =
             best.state.as_ref().filter(|own| own.lineage() != state.lineage() && !own.is_empty() && !force)
         {
@@ -71,7 +71,7 @@ pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force:
                 own.lineage()
             );
         }
-        replace(session, unit, best, state, "push", yes).await
+        replace(session, &ledger, unit, best, state, "push", yes).await
     };
     session.locked("state push", work).await
 }
@@ -79,20 +79,19 @@ pub async fn push(session: &Session, unit: &str, state: State, yes: bool, force:
 /// Brings back an earlier version's state, variables and templates, as the next serial.
 pub async fn restore(session: &Session, unit: &str, version: &str, yes: bool) -> Result<()> {
     let session = &session.scope();
-    let work = async {
-        session.ledger.cluster()?;
-        let mut best = prepare(session, unit).await?;
-        let (state, record) = session.ledger.version(unit, version).await?;
+    let work = async |ledger: LockedLedger| {
+        ledger.cluster()?;
+        let mut best = prepare(session, &ledger, unit).await?;
+        let (state, record) = ledger.version(unit, version).await?;
         let restored = |past| UnitRecord { owed: best.owed().cloned(), changed_at: jiff::Timestamp::now(), ..past };
         best.record = record.map(restored).or(best.record);
-        replace(session, unit, best, state, "restore", yes).await
+        replace(session, &ledger, unit, best, state, "restore", yes).await
     };
     session.locked("state restore", work).await
 }
 
 /// The unit, as far as it can be known.
-async fn prepare(session: &Session, unit: &str) -> Result<StoredUnit> {
-    let ledger = &session.ledger;
+async fn prepare(session: &Session, ledger: &LockedLedger, unit: &str) -> Result<StoredUnit> {
     // A store that has no cluster yet may be given states, which bootstrap then offers to use.
     let record = ledger.record().map(|_| ledger.cluster()).transpose()?;
     check_name(ledger, unit)?;
@@ -100,20 +99,21 @@ async fn prepare(session: &Session, unit: &str) -> Result<StoredUnit> {
     // Only an open journal means that an engine may still have a newer state.
     if let Some(record) = record.filter(|_| ledger.unit(unit).journal.is_some()) {
         let executor = session.local_executor(&record.uuid, Some(record.engine), &record.plugins).await?;
-        executor.collect(session.lock_timeout, session.shutdown.token()).await?;
+        executor.collect(ledger, session.lock_timeout, session.shutdown.token()).await?;
     }
     ledger.salvaged(unit).await
 }
 
 async fn replace(
     session: &Session,
+    ledger: &LockedLedger,
     unit: &str,
     stored: StoredUnit,
     state: State,
     reason: &str,
     yes: bool,
 ) -> Result<()> {
-    let (ledger, stop) = (&session.ledger, session.shutdown.token());
+    let stop = session.shutdown.token();
     let tracked = stored.state.iter().chain(stored.set_aside.values()).flat_map(State::instances);
     let (mut forgotten, redactor) = (Vec::new(), stored.redactor());
     for one in tracked.filter(|one| !state.tracks(one)) {
@@ -143,18 +143,18 @@ async fn replace(
 /// the unit, and otherwise the recorded ones.
 pub async fn exec(session: &Session, cluster: Option<&Cluster>, unit: &str, args: &[String]) -> Result<ExitStatus> {
     let session = &session.scope();
-    let (ledger, stop) = (&session.ledger, session.shutdown.token());
-    let work = async {
+    let stop = session.shutdown.token();
+    let work = async |ledger: LockedLedger| {
         let record = ledger.living_cluster()?;
         ledger.prepare_to_write().await?;
         let executor = session.local_executor(&record.uuid, Some(record.engine), &record.plugins).await?;
-        executor.collect(session.lock_timeout, stop).await?;
-        let wanted = cluster.map(|cluster| Wanted::new(cluster, record, ledger)).transpose()?;
-        let (module, variables) = inputs(ledger, wanted.as_deref(), unit).await?;
+        executor.collect(&ledger, session.lock_timeout, stop).await?;
+        let wanted = cluster.map(|cluster| Wanted::new(cluster, record, &session.ledger)).transpose()?;
+        let (module, variables) = inputs(&ledger, wanted.as_deref(), unit).await?;
         let stored = ledger.unit(unit);
         stored.unreadable.clone().map_or(Ok(()), Err)?;
         let job = Job::new(unit, module, variables, stored.state.clone());
-        executor.exec(&job, args, stop).await
+        executor.exec(&ledger, &job, args, stop).await
     };
     session.locked("exec", work).await
 }
@@ -184,12 +184,12 @@ pub async fn migrate(session: &Session, target: Arc<dyn Store>) -> Result<()> {
     let alone = |store| Ledger::new(store, Vec::new(), session.ledger.prefix(), session.ledger.patience());
     let (source, destination) = (alone(session.ledger.store().clone()), alone(target.clone()));
     let (timeout, stop) = (session.lock_timeout, session.shutdown.token());
-    let work = async {
-        let migration = source.migrate(&*target);
+    let work = async |ledger: LockedLedger| {
+        let migration = ledger.migrate(&*target);
         if source.store().url() == target.url() {
             migration.await
         } else {
-            destination.locked("state migrate", timeout, stop, migration).await
+            destination.locked("state migrate", timeout, stop, async |_| migration.await).await
         }
     };
     source.locked("state migrate", timeout, stop, work).await

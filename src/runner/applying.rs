@@ -12,15 +12,15 @@ use tokio::sync::Mutex;
 use super::check_runner::RETRIES;
 use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
 use crate::engine::State;
-use crate::engine::process::FULL_LOG;
 use crate::error::{Code, Coded};
 use crate::schedule::{Class, Outcome, Policy};
 use crate::shutdown::ShutdownHook;
-use crate::store::{DELETION, Inputs, NodeAction, Owed, UnitRecord};
+use crate::store::{DELETION, Inputs, LockedLedger, NodeAction, Owed, UnitRecord};
 
 /// Takes one unit through plan, hooks, apply and save.
 pub struct Runner {
     planner: Arc<CheckRunner>,
+    ledger: LockedLedger,
     policy: Policy,
     approvals: Arc<Approvals>,
     savers: Vec<Arc<dyn StateSaver>>,
@@ -39,11 +39,12 @@ impl Deref for Runner {
 impl Runner {
     pub(super) fn new(
         planner: Arc<CheckRunner>,
+        ledger: LockedLedger,
         policy: Policy,
         approvals: Arc<Approvals>,
         savers: Vec<Arc<dyn StateSaver>>,
     ) -> Self {
-        Self { planner, policy, approvals, savers, latest: Mutex::default() }
+        Self { planner, ledger, policy, approvals, savers, latest: Mutex::default() }
     }
 
     pub fn policy(&self) -> Policy {
@@ -94,7 +95,7 @@ impl Runner {
             self.spec.hooks.mend(&self.hook_node(self.stored().outputs(false))).await?;
         }
         if planned.job.destroy {
-            self.context.ledger.remove_unit(self.name()).await?;
+            self.ledger.remove_unit(self.name()).await?;
         }
         let changed = planned.proposal.class().is_some() || planned.job.destroy || owed;
         Ok(if changed { Outcome::Applied } else { Outcome::Unchanged })
@@ -159,15 +160,12 @@ impl Runner {
         } else {
             hooks.after(&node, owed.action, false).await?;
         }
-        self.context
-            .ledger
-            .save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() })
-            .await?;
+        self.ledger.save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() }).await?;
         Ok(true)
     }
 
     async fn apply_and_record(&self, planned: &UnitPlan) -> Result<()> {
-        let ledger = &self.context.ledger;
+        let ledger = &self.ledger;
         let (applies, is_new) =
             (!planned.plan.changes.is_empty(), !self.stored().is_complete() && !planned.job.destroy);
         // All that it tracked has vanished, or its plugins have new addresses.
@@ -212,7 +210,11 @@ impl Runner {
         let (mut planned, mut pauses) = (first.clone(), RETRIES.build());
         while !planned.plan.changes.is_empty() {
             self.control.progress("applying");
-            let applied = self.context.executor.apply(&planned.job, &planned.plan, &self.savers, &self.control).await;
+            let applied = self
+                .context
+                .executor
+                .apply(&self.ledger, &planned.job, &planned.plan, &self.savers, &self.control)
+                .await;
             let Err(error) = applied else { break };
             if self.stored().journal.is_some() {
                 return Err(self.with_what_is_in_doubt(error));
@@ -236,9 +238,8 @@ impl Runner {
         let would_resume = matches!(Code::of(&error), Code::Engine | Code::CloudUnavailable | Code::Network);
         match stored.check_usable(self.name()) {
             Err(doubt) if is_nameless && would_resume && stored.claimant().is_none() => {
-                let message = format!("{error:#}");
-                let (cause, log) = message.split_at(message.find(FULL_LOG).unwrap_or(message.len()));
-                Coded::new(doubt.code, format!("{cause}\nSo {doubt}{log}")).into()
+                let cause = Coded::from(&error);
+                Coded { code: doubt.code, message: format!("{}\nSo {doubt}", cause.message), ..cause }.into()
             }
             _ => error,
         }
@@ -246,7 +247,7 @@ impl Runner {
 
     async fn inputs(&self, UnitPlan { job, plan, .. }: &UnitPlan) -> Result<Inputs> {
         let module = job.module.id_with(Some(&plan.pins));
-        self.context.ledger.save_module(&module, || job.module.pinned(&plan.pins)).await?;
+        self.ledger.save_module(&module, || job.module.pinned(&plan.pins)).await?;
         Ok(Inputs { module, variables: job.declared_variables() })
     }
 
@@ -260,7 +261,7 @@ impl Runner {
         if !record.complete {
             record.node = self.spec.node.clone();
         }
-        self.context.ledger.save_record(self.name(), &record).await
+        self.ledger.save_record(self.name(), &record).await
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Approvals, CheckRunner, Context, Control, Hooks, Key, Phase, Runner,
 use crate::config::{NodeTemplate, Step};
 use crate::engine::{ModuleSource, State, Variables};
 use crate::schedule::{Destructive, Machine, Policy};
-use crate::store::NodeRecord;
+use crate::store::{LockedLedger, NodeRecord};
 
 type VariablesFn = Arc<dyn Fn() -> Result<Variables> + Send + Sync>;
 
@@ -170,9 +170,14 @@ impl RunnerBuilder {
         Ok(runner)
     }
 
-    pub(super) fn build(self, context: &Arc<Context>, approvals: &Arc<Approvals>) -> Result<Runner> {
+    pub(super) fn build(
+        self,
+        ledger: &LockedLedger,
+        context: &Arc<Context>,
+        approvals: &Arc<Approvals>,
+    ) -> Result<Runner> {
         let planner = self.build_check(context)?;
         let policy = Policy { can_ask: context.operator.is_present(), ..self.policy };
-        Ok(Runner::new(planner, policy, approvals.clone(), self.savers))
+        Ok(Runner::new(planner, ledger.clone(), policy, approvals.clone(), self.savers))
     }
 }

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Event, Operator, StateSaver};
 use crate::engine::{Job, Kind, ModuleSource, Plan, State};
 use crate::error::{Code, fail};
+use crate::store::LockedLedger;
 
 /// Runs jobs on this computer or elsewhere. It knows nothing of approvals or hooks.
 #[async_trait]
@@ -29,13 +30,20 @@ pub trait Executor: Send + Sync {
 
     /// Makes the plan's changes and no others. However that ends, the ledger then has the unit's newest state, and a
     /// journal only of what may exist outside it; or else the error says where the state is.
-    async fn apply(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control) -> Result<()>;
+    async fn apply(
+        &self,
+        ledger: &LockedLedger,
+        job: &Job,
+        plan: &Plan,
+        savers: &[Arc<dyn StateSaver>],
+        control: &Control,
+    ) -> Result<()>;
 
     /// Runs an engine command that only edits the state, such as `import`, and returns the result without saving it.
     async fn edit_state(&self, job: &Job, args: &[String], control: &Control) -> Result<State>;
 
     /// Waits up to `patience` for the engines of a run that died, and puts what they left into the ledger.
-    async fn collect(&self, patience: Duration, stop: &CancellationToken) -> Result<()>;
+    async fn collect(&self, ledger: &LockedLedger, patience: Duration, stop: &CancellationToken) -> Result<()>;
 
     /// Whether an engine is applying this unit now, whoever started it.
     async fn is_busy(&self, unit: &str) -> bool;

@@ -17,7 +17,7 @@ use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, St
 use crate::error::{Code, Coded, fail};
 use crate::files;
 use crate::shutdown::unless_stopped;
-use crate::store::{Journal, Ledger};
+use crate::store::{Journal, LockedLedger};
 
 /// The id of the store's journal for this apply.
 const JOURNAL_ID: &str = "journal-id";
@@ -26,31 +26,37 @@ const FIRST_STATE: &str = "first.tfstate";
 
 pub struct LocalExecutor {
     driver: Driver,
-    ledger: Arc<Ledger>,
     applies: PathBuf,
 }
 
 impl LocalExecutor {
-    pub fn new(driver: Driver, ledger: Arc<Ledger>) -> Self {
-        Self { applies: driver.folders().applies(driver.cluster_uuid()), driver, ledger }
+    pub fn new(driver: Driver) -> Self {
+        Self { applies: driver.folders().applies(driver.cluster_uuid()), driver }
     }
 
     /// Runs the operator's own engine command, and saves what it does to the state.
-    pub async fn exec(&self, job: &Job, args: &[String], stop: &CancellationToken) -> Result<ExitStatus> {
+    pub async fn exec(
+        &self,
+        ledger: &LockedLedger,
+        job: &Job,
+        args: &[String],
+        stop: &CancellationToken,
+    ) -> Result<ExitStatus> {
         let first = self.driver.starting_state(job, stop).await?;
-        let earlier = self.ledger.unit(&job.unit).journal.clone().unwrap_or_default();
+        let earlier = ledger.unit(&job.unit).journal.clone().unwrap_or_default();
         let journal = Journal { creating: earlier.creating, ..Journal::of(&[], None) };
-        self.ledger.keep_version(&job.unit, "exec").await?;
-        let folder = self.begin(&job.unit, &first, &journal).await?;
+        ledger.keep_version(&job.unit, "exec").await?;
+        let folder = self.begin(ledger, &job.unit, &first, &journal).await?;
         let job = Job { state: Some(first.clone()), ..job.clone() };
         let engine = self.driver.exec(&job, args, &folder, stop);
-        let (status, saved) = self.saving(&job.unit, &first, &[], engine).await;
-        self.end(&job.unit, saved, journal).await?;
+        let (status, saved) = self.saving(ledger, &job.unit, &first, &[], engine).await;
+        self.end(ledger, &job.unit, saved, journal).await?;
         status
     }
 
     async fn apply_now(
         &self,
+        ledger: &LockedLedger,
         job: &Job,
         plan: &Plan,
         savers: &[Arc<dyn StateSaver>],
@@ -58,9 +64,9 @@ impl LocalExecutor {
         stop: CancellationToken,
     ) -> Result<()> {
         let first = plan.starting_state().context("this plan was not made on this computer")?;
-        let pod = self.ledger.unit(&job.unit).claimant().map(str::to_owned);
+        let pod = ledger.unit(&job.unit).claimant().map(str::to_owned);
         let journal = Journal { pod, ..Journal::of(&plan.changes.resources, job.state.as_ref()) };
-        let folder = self.begin(&job.unit, first, &journal).await?;
+        let folder = self.begin(ledger, &job.unit, first, &journal).await?;
         let (journal, mut news) = watch::channel(journal);
         let redactor = job.redactor();
         let on_event = |event: &Event| {
@@ -78,10 +84,11 @@ impl LocalExecutor {
             while let Some(Ok(())) = ended.run_until_cancelled(news.changed()).await {
                 let newest = news.borrow_and_update().clone();
                 // A store that stays down is reported by the state's save.
-                let _ = self.ledger.save_journal(&job.unit, &newest).await;
+                let _ = ledger.save_journal(&job.unit, &newest).await;
             }
         };
-        let ((transcript, saved), ()) = tokio::join!(self.saving(&job.unit, first, savers, engine), keep_journal);
+        let ((transcript, saved), ()) =
+            tokio::join!(self.saving(ledger, &job.unit, first, savers, engine), keep_journal);
 
         let mut journal = journal.borrow().clone();
         match &transcript {
@@ -93,7 +100,7 @@ impl LocalExecutor {
                 process::complete_events(&folder).into_iter().for_each(|events| journal.drop_uncreated(&events, false))
             }
         }
-        self.end(&job.unit, saved, journal).await?;
+        self.end(ledger, &job.unit, saved, journal).await?;
         match transcript? {
             transcript if transcript.status.success() => Ok(()),
             transcript if transcript.has_lost_output() && !transcript.interrupted => {
@@ -106,7 +113,7 @@ impl LocalExecutor {
     }
 
     /// Nothing is created before the store knows that it may be.
-    async fn begin(&self, unit: &str, first: &State, journal: &Journal) -> Result<PathBuf> {
+    async fn begin(&self, ledger: &LockedLedger, unit: &str, first: &State, journal: &Journal) -> Result<PathBuf> {
         let folder = self.applies.join(unit);
         anyhow::ensure!(!folder.exists(), "{} holds a state that is not saved yet", folder.display());
         let prepare = async {
@@ -117,36 +124,34 @@ impl LocalExecutor {
             process::prepare(&folder)
         };
         prepare.await.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))?;
-        self.ledger.save_journal(unit, journal).await?;
+        ledger.save_journal(unit, journal).await?;
         Ok(folder)
     }
 
     async fn saving<T>(
         &self,
+        ledger: &LockedLedger,
         unit: &str,
         first: &State,
         extra: &[Arc<dyn StateSaver>],
         engine: impl Future<Output = T>,
     ) -> (T, Result<()>) {
-        let savers = [&[self.ledger.clone() as Arc<dyn StateSaver>], extra].concat();
+        let savers = [&[Arc::new(ledger.clone()) as Arc<dyn StateSaver>], extra].concat();
         let path = self.applies.join(unit).join(STATE_FILE);
-        StateFile { path: &path, unit, known: Some(first), patience: self.ledger.patience() }
+        StateFile { path: &path, unit, known: Some(first), patience: ledger.patience() }
             .saved_during(&savers, engine)
             .await
     }
 
-    async fn end(&self, unit: &str, saved: Result<()>, journal: Journal) -> Result<()> {
+    async fn end(&self, ledger: &LockedLedger, unit: &str, saved: Result<()>, journal: Journal) -> Result<()> {
         let folder = self.applies.join(unit);
         let last = read_state(&folder, STATE_FILE);
-        let in_store = last.is_none() || last == self.ledger.unit(unit).state;
+        let in_store = last.is_none() || last == ledger.unit(unit).state;
         match (saved, last) {
             (Err(error), Some(last)) if !in_store => {
                 let code = Some(Code::of(&error)).filter(|code| *code != Code::Other).unwrap_or(Code::Store);
-                let aside = if code == Code::LockLost {
-                    self.ledger.set_aside(unit, &journal.id, &last).await.ok()
-                } else {
-                    None
-                };
+                let aside =
+                    if code == Code::LockLost { ledger.set_aside(unit, &journal.id, &last).await.ok() } else { None };
                 let message = match aside {
                     Some(version) => {
                         std::fs::remove_dir_all(&folder)?;
@@ -162,7 +167,7 @@ impl LocalExecutor {
                 Err(Coded::new(code, message).into())
             }
             (saved, _) => {
-                self.ledger.close_journal(unit, journal).await?;
+                ledger.close_journal(unit, journal).await?;
                 std::fs::remove_dir_all(&folder)?;
                 saved
             }
@@ -170,31 +175,31 @@ impl LocalExecutor {
     }
 
     /// Takes over the folder of an apply whose hullctl died, or could not save.
-    async fn pick_up(&self, unit: &str, folder: &Path) -> Result<()> {
+    async fn pick_up(&self, ledger: &LockedLedger, unit: &str, folder: &Path) -> Result<()> {
         let (first, last) = (read_state(folder, FIRST_STATE), read_state(folder, STATE_FILE));
         let changed = last.filter(|last| Some(last) != first.as_ref());
         let id = std::fs::read_to_string(folder.join(JOURNAL_ID)).unwrap_or_default();
-        let stored = self.ledger.unit(unit);
+        let stored = ledger.unit(unit);
         let is_behind = |last: &State| stored.state.as_ref().is_some_and(|stored| stored.serial() > last.serial());
         match stored.journal.clone().filter(|journal| journal.id == id && !changed.as_ref().is_some_and(is_behind)) {
             Some(mut journal) => {
                 if let Some(last) = changed {
                     tracing::info!(unit, "{unit}: saving the state that an earlier run left in {}.", folder.display());
-                    self.ledger.save_state(unit, &last).await?;
+                    ledger.save_state(unit, &last).await?;
                 }
                 if let Some(events) = process::complete_events(folder) {
                     let redactor = stored.redactor();
                     events.iter().for_each(|event| _ = journal.note(event, &redactor));
                     journal.drop_uncreated(&events, false);
                 }
-                self.ledger.close_journal(unit, journal).await?;
+                ledger.close_journal(unit, journal).await?;
             }
             // Another run has dealt with the unit since. This state matters only if it alone knows of something.
             None => {
                 let known = [first.as_ref(), stored.state.as_ref()];
                 let is_known = |one| known.iter().flatten().any(|state| state.tracks(one));
                 if let Some(last) = changed.as_ref().filter(|last| !last.instances().iter().all(is_known)) {
-                    self.ledger.set_aside(unit, &id, last).await?;
+                    ledger.set_aside(unit, &id, last).await?;
                 }
             }
         }
@@ -226,9 +231,16 @@ impl Executor for LocalExecutor {
         control.in_time(|stop| async move { self.driver.plan(job, &stop).await }).await
     }
 
-    async fn apply(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control) -> Result<()> {
+    async fn apply(
+        &self,
+        ledger: &LockedLedger,
+        job: &Job,
+        plan: &Plan,
+        savers: &[Arc<dyn StateSaver>],
+        control: &Control,
+    ) -> Result<()> {
         let _turn = self.driver.turn_to_apply(&control.stop).await?;
-        control.in_time(|stop| self.apply_now(job, plan, savers, control, stop)).await
+        control.in_time(|stop| self.apply_now(ledger, job, plan, savers, control, stop)).await
     }
 
     async fn edit_state(&self, job: &Job, args: &[String], control: &Control) -> Result<State> {
@@ -236,8 +248,8 @@ impl Executor for LocalExecutor {
         control.in_time(|stop| async move { self.driver.edit_state(job, args, &stop).await }).await
     }
 
-    async fn collect(&self, patience: Duration, stop: &CancellationToken) -> Result<()> {
-        self.ledger.check_unclaimed()?;
+    async fn collect(&self, ledger: &LockedLedger, patience: Duration, stop: &CancellationToken) -> Result<()> {
+        ledger.check_unclaimed()?;
         let deadline = tokio::time::Instant::now() + patience;
         let folders: Vec<_> = std::fs::read_dir(&self.applies).into_iter().flatten().flatten().collect();
         for entry in folders {
@@ -252,7 +264,7 @@ impl Executor for LocalExecutor {
                 }
                 unless_stopped(stop, tokio::time::sleep(Duration::from_millis(100))).await?;
             }
-            self.pick_up(&unit, &folder)
+            self.pick_up(ledger, &unit, &folder)
                 .await
                 .with_context(|| format!("can't save what is in {}", folder.display()))?;
         }

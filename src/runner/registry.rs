@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::{Approvals, CheckRunner, Executor, Operator, Runner, RunnerBuilder};
 use crate::config::Step;
 use crate::shutdown::Shutdown;
-use crate::store::Ledger;
+use crate::store::{Ledger, LockedLedger};
 
 /// What a runner is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,7 +65,7 @@ impl Phase {
 /// What all of a command's runners share.
 pub struct Context {
     pub executor: Arc<dyn Executor>,
-    /// Loaded, and locked if any runner is to apply.
+    /// Loaded.
     pub ledger: Arc<Ledger>,
     pub operator: Arc<dyn Operator>,
     pub shutdown: Shutdown,
@@ -96,10 +96,15 @@ impl Registry {
     }
 
     /// The runner for `key`. `configure` is called only if there is none yet, and gets a builder with the key's preset.
-    pub fn runner(&self, key: Key, configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder) -> Result<Arc<Runner>> {
+    pub fn runner(
+        &self,
+        ledger: &LockedLedger,
+        key: Key,
+        configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
+    ) -> Result<Arc<Runner>> {
         ensure!(key.phase.preset().applies, "the phase {:?} only has check runners", key.phase);
         remember(&self.runners, key, |key| {
-            let runner = Arc::new(configure(RunnerBuilder::new(key)).build(&self.context, &self.approvals)?);
+            let runner = Arc::new(configure(RunnerBuilder::new(key)).build(ledger, &self.context, &self.approvals)?);
             self.context.shutdown.register(Arc::downgrade(&runner) as _);
             Ok(runner)
         })

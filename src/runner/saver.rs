@@ -10,7 +10,7 @@ use futures::future::{join, join_all};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::State;
-use crate::store::{Ledger, persistently};
+use crate::store::{LockedLedger, persistently};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
@@ -23,7 +23,7 @@ pub trait StateSaver: Send + Sync {
 }
 
 #[async_trait]
-impl StateSaver for Ledger {
+impl StateSaver for LockedLedger {
     async fn save(&self, unit: &str, state: &State) -> Result<()> {
         self.save_state_once(unit, state).await
     }

@@ -6,11 +6,10 @@ mod class;
 mod machine;
 mod order;
 mod placement;
-mod refusal;
 
+pub use crate::error::Refusal;
 pub use approval::{Answers, Destructive, Policy, Skip, Topic, Verdict, approval_id, decide, match_approval};
 pub use class::{Class, Proposal, Standing};
 pub use machine::Machine;
 pub use order::{Halt, Next, Node, Outcome, Rules, Schedule, Work};
 pub use placement::{node_name, number_zones, place, split_name};
-pub use refusal::Refusal;

@@ -1,11 +1,14 @@
 //! Handing a unit to a Pod. A Pod outlives the run that started it, and so the lock, so its claim is in the journal.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use futures::future::{join_all, try_join_all};
 
+use super::fence::Fence;
 use super::layout::{JOURNAL, STATE, name};
 use super::mirror::Mirror;
-use super::{Journal, Ledger, StoredUnit};
+use super::{Journal, Ledger, LockedLedger, StoredUnit};
 use crate::error::fail;
 
 impl StoredUnit {
@@ -16,13 +19,8 @@ impl StoredUnit {
 }
 
 impl Ledger {
-    /// From now on only `pod` writes the unit's state and journal, until it ends or [`take_back`](Self::take_back).
-    pub async fn hand_over(&self, unit: &str, pod: &str) -> Result<()> {
-        self.save_journal(unit, &Journal { pod: Some(pod.to_owned()), ..Journal::of(&[], None) }).await
-    }
-
-    /// The Pod's side of [`hand_over`](Self::hand_over). A later write fails if the claim has been revoked meanwhile.
-    pub async fn take_over(&self, unit: &str, pod: &str) -> Result<()> {
+    /// The Pod's side of [`hand_over`](LockedLedger::hand_over). A later write fails if the claim has been revoked meanwhile.
+    pub async fn take_over(self: &Arc<Self>, unit: &str, pod: &str) -> Result<LockedLedger> {
         self.reload(unit).await?;
         if self.unit(unit).claimant() != Some(pod) {
             fail!(
@@ -33,23 +31,7 @@ impl Ledger {
             );
         }
         join_all(self.objects.mirrors.iter().map(Mirror::assume_caught_up)).await;
-        Ok(())
-    }
-
-    /// Once the unit's Pod has ended: ends its claim, and passes what it wrote on to the mirrors. The caller has
-    /// [reloaded](Self::reload) the unit since.
-    pub async fn take_back(&self, unit: &str) -> Result<()> {
-        if let Some(journal) = self.unit(unit).journal.clone() {
-            self.take_newer_from_mirrors(|other| other == unit).await?;
-            self.close_journal(unit, journal).await?;
-        }
-        self.check_lock()?;
-        let (stored, key) = (self.unit(unit), |file| self.objects.key(&name(unit, file)));
-        for mirror in &self.objects.mirrors {
-            stored.state.iter().for_each(|state| mirror.send(key(STATE), Some(state.bytes().to_vec())));
-            mirror.send(key(JOURNAL), stored.journal.as_ref().map(serde_json::to_vec_pretty).transpose()?);
-        }
-        Ok(())
+        Ok(LockedLedger { ledger: self.clone(), fence: Fence::of_claim(self.store().url()) })
     }
 
     /// Units, with the Pods that may be applying them.
@@ -67,16 +49,6 @@ impl Ledger {
         Ok(())
     }
 
-    /// Ends every claim without a look at its Pod. What may have been created stays in the journals.
-    pub async fn forget_claims(&self) -> Result<()> {
-        self.prepare_to_write().await?;
-        for (unit, pod) in self.claims() {
-            self.take_back(&unit).await?;
-            tracing::info!(unit, "{unit}: forgot the Pod {pod}.");
-        }
-        Ok(())
-    }
-
     pub fn mirror_urls(&self) -> Vec<&str> {
         self.objects.mirrors.iter().map(|mirror| mirror.store().url()).collect()
     }
@@ -85,5 +57,38 @@ impl Ledger {
     pub async fn flush_mirrors(&self, patience: std::time::Duration) -> Result<()> {
         let behind = self.objects.mirrors.iter().filter(|mirror| mirror.is_behind());
         try_join_all(behind.map(|mirror| mirror.flush(patience))).await.map(drop)
+    }
+}
+
+impl LockedLedger {
+    /// From now on only `pod` writes the unit's state and journal, until it ends or [`take_back`](Self::take_back).
+    pub async fn hand_over(&self, unit: &str, pod: &str) -> Result<()> {
+        self.save_journal(unit, &Journal { pod: Some(pod.to_owned()), ..Journal::of(&[], None) }).await
+    }
+
+    /// Once the unit's Pod has ended: ends its claim, and passes what it wrote on to the mirrors. The caller has
+    /// [reloaded](Ledger::reload) the unit since.
+    pub async fn take_back(&self, unit: &str) -> Result<()> {
+        if let Some(journal) = self.unit(unit).journal.clone() {
+            self.take_newer_from_mirrors(|other| other == unit).await?;
+            self.close_journal(unit, journal).await?;
+        }
+        self.confirm().await?;
+        let (stored, key) = (self.unit(unit), |file| self.objects.key(&name(unit, file)));
+        for mirror in &self.objects.mirrors {
+            stored.state.iter().for_each(|state| mirror.send(key(STATE), Some(state.bytes().to_vec())));
+            mirror.send(key(JOURNAL), stored.journal.as_ref().map(serde_json::to_vec_pretty).transpose()?);
+        }
+        Ok(())
+    }
+
+    /// Ends every claim without a look at its Pod. What may have been created stays in the journals.
+    pub async fn forget_claims(&self) -> Result<()> {
+        self.prepare_to_write().await?;
+        for (unit, pod) in self.claims() {
+            self.take_back(&unit).await?;
+            tracing::info!(unit, "{unit}: forgot the Pod {pod}.");
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::layout::{STATE, decode, name};
-use super::{Ledger, PastVersion, UnitRecord};
+use super::{Ledger, LockedLedger, PastVersion, UnitRecord};
 use crate::engine::State;
 use crate::error::fail;
 
@@ -12,6 +12,58 @@ pub const DELETION: &str = "delete";
 const VERSIONS_KEPT: usize = 20;
 
 impl Ledger {
+    /// Oldest first; `None` for a version that is damaged.
+    pub async fn history(&self, unit: &str) -> Result<Vec<(u64, Option<PastVersion>)>> {
+        let files = self.objects.read_all(&format!("history/{unit}/")).await?.into_iter();
+        let mut versions: Vec<_> =
+            files.filter_map(|(name, bytes)| Some((number(&name)?, decode(&bytes).ok()))).collect();
+        versions.sort_by_key(|(number, _)| *number);
+        Ok(versions)
+    }
+
+    /// Whether the deletion of this lineage was ever begun.
+    pub(super) async fn was_deleted(&self, unit: &str, lineage: &str) -> Result<bool> {
+        let mut deletions =
+            self.history(unit).await?.into_iter().filter_map(|(_, past)| past).filter(|past| past.reason == DELETION);
+        Ok(deletions.any(|past| State::parse(past.state).is_ok_and(|state| state.lineage() == lineage)))
+    }
+
+    /// A version's state and record. `version` is a number from the history, or the name of a state that was set aside.
+    pub async fn version(&self, unit: &str, version: &str) -> Result<(State, Option<UnitRecord>)> {
+        if let Some(state) = self.unit(unit).set_aside.get(version) {
+            return Ok((state.clone(), None));
+        }
+        let numbers = self.version_numbers(unit).await?;
+        let Some(number) = version.parse().ok().filter(|number| numbers.contains(number)) else {
+            fail!(InvalidInput, "{unit} has no version {version}. `hullctl state history {unit}` lists them.");
+        };
+        let past = self.past_version(unit, number).await?;
+        Ok((State::parse(past.state).with_context(|| format!("can't read version {number} of {unit}"))?, past.record))
+    }
+
+    async fn past_version(&self, unit: &str, number: u64) -> Result<PastVersion> {
+        let name = version_name(unit, number);
+        let read = self.objects.read(&name).await?.context("it is missing").and_then(|bytes| decode(&bytes));
+        read.with_context(|| format!("can't read {}", self.objects.place(&name)))
+    }
+
+    async fn version_numbers(&self, unit: &str) -> Result<Vec<u64>> {
+        let names = self.objects.list(&format!("history/{unit}/")).await?;
+        let mut numbers: Vec<u64> = names.iter().filter_map(|name| number(name)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+}
+
+fn number(name: &str) -> Option<u64> {
+    name.strip_suffix(".json")?.parse().ok()
+}
+
+fn version_name(unit: &str, number: u64) -> String {
+    format!("history/{unit}/{number}.json")
+}
+
+impl LockedLedger {
     /// Keeps the unit as it is now, if it has a state, and says where.
     pub async fn keep_version(&self, unit: &str, reason: &str) -> Result<()> {
         let stored = self.unit(unit);
@@ -50,70 +102,20 @@ impl Ledger {
             return Ok(last);
         }
         let number = numbers.last().map_or(1, |last| last + 1);
-        self.objects.write(&version_name(unit, number), &serde_json::to_vec(&version)?).await?;
+        self.write(&version_name(unit, number), &serde_json::to_vec(&version)?).await?;
         for old in numbers.iter().rev().skip(VERSIONS_KEPT - 1) {
-            self.objects.remove(&version_name(unit, *old)).await?;
+            self.remove(&version_name(unit, *old)).await?;
         }
         Ok(number)
-    }
-
-    /// Oldest first; `None` for a version that is damaged.
-    pub async fn history(&self, unit: &str) -> Result<Vec<(u64, Option<PastVersion>)>> {
-        let files = self.objects.read_all(&format!("history/{unit}/")).await?.into_iter();
-        let mut versions: Vec<_> =
-            files.filter_map(|(name, bytes)| Some((number(&name)?, decode(&bytes).ok()))).collect();
-        versions.sort_by_key(|(number, _)| *number);
-        Ok(versions)
-    }
-
-    /// Whether the deletion of this lineage was ever begun.
-    pub(super) async fn was_deleted(&self, unit: &str, lineage: &str) -> Result<bool> {
-        let mut deletions =
-            self.history(unit).await?.into_iter().filter_map(|(_, past)| past).filter(|past| past.reason == DELETION);
-        Ok(deletions.any(|past| State::parse(past.state).is_ok_and(|state| state.lineage() == lineage)))
-    }
-
-    /// A version's state and record. `version` is a number from the history, or the name of a state that was set aside.
-    pub async fn version(&self, unit: &str, version: &str) -> Result<(State, Option<UnitRecord>)> {
-        if let Some(state) = self.unit(unit).set_aside.get(version) {
-            return Ok((state.clone(), None));
-        }
-        let numbers = self.version_numbers(unit).await?;
-        let Some(number) = version.parse().ok().filter(|number| numbers.contains(number)) else {
-            fail!(InvalidInput, "{unit} has no version {version}. `hullctl state history {unit}` lists them.");
-        };
-        let past = self.past_version(unit, number).await?;
-        Ok((State::parse(past.state).with_context(|| format!("can't read version {number} of {unit}"))?, past.record))
     }
 
     /// Drops the history and templates of a destroyed cluster, whose prefix a new one takes.
     pub async fn clear_history(&self) -> Result<()> {
         for folder in ["history/", "modules/"] {
             for name in self.objects.list(folder).await? {
-                self.objects.remove(&format!("{folder}{name}")).await?;
+                self.remove(&format!("{folder}{name}")).await?;
             }
         }
         Ok(())
     }
-
-    async fn past_version(&self, unit: &str, number: u64) -> Result<PastVersion> {
-        let name = version_name(unit, number);
-        let read = self.objects.read(&name).await?.context("it is missing").and_then(|bytes| decode(&bytes));
-        read.with_context(|| format!("can't read {}", self.objects.place(&name)))
-    }
-
-    async fn version_numbers(&self, unit: &str) -> Result<Vec<u64>> {
-        let names = self.objects.list(&format!("history/{unit}/")).await?;
-        let mut numbers: Vec<u64> = names.iter().filter_map(|name| number(name)).collect();
-        numbers.sort_unstable();
-        Ok(numbers)
-    }
-}
-
-fn number(name: &str) -> Option<u64> {
-    name.strip_suffix(".json")?.parse().ok()
-}
-
-fn version_name(unit: &str, number: u64) -> String {
-    format!("history/{unit}/{number}.json")
 }

@@ -6,26 +6,27 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::layout::{CLUSTER, JOURNAL, MARKER, RECORD, STATE, decode, module_name, name, set_aside_name};
+use super::layout::{CLUSTER, MARKER, decode, module_name, name};
 use super::objects::Objects;
-use super::{ClusterRecord, Inputs, Journal, Life, Store, StoredUnit, UnitRecord, persistently};
+use super::{ClusterRecord, Inputs, Life, Store, StoredUnit};
 use crate::config::is_dns_label;
-use crate::engine::{ModuleSource, State, Variables};
+use crate::engine::{ModuleSource, Variables};
 use crate::error::{Code, Coded, OrCode, fail};
 
-/// Reads come from what [`load`](Self::load) found and this run has written since; writes go to the store at once.
+/// Reads come from what [`load`](Self::load) found and this run has written since. Writes take a
+/// [`LockedLedger`](super::LockedLedger).
 pub struct Ledger {
     pub(super) objects: Objects,
     view: Mutex<View>,
     /// The stored modules that this run has read or written, by id.
-    modules: tokio::sync::Mutex<HashMap<String, Arc<ModuleSource>>>,
+    pub(super) modules: tokio::sync::Mutex<HashMap<String, Arc<ModuleSource>>>,
 }
 
 #[derive(Default)]
-struct View {
-    cluster: Option<ClusterRecord>,
+pub(super) struct View {
+    pub cluster: Option<ClusterRecord>,
     mirror_of: Option<String>,
-    units: BTreeMap<String, Arc<StoredUnit>>,
+    pub units: BTreeMap<String, Arc<StoredUnit>>,
 }
 
 impl Ledger {
@@ -141,104 +142,6 @@ impl Ledger {
         self.view().units.values().find_map(|unit| unit.unreadable.clone()).map_or(Ok(()), Err)
     }
 
-    pub async fn save_cluster(&self, record: &ClusterRecord) -> Result<()> {
-        if self.view().cluster.as_ref() != Some(record) {
-            self.objects.write(CLUSTER, &serde_json::to_vec_pretty(record)?).await?;
-            self.view().cluster = Some(record.clone());
-        }
-        Ok(())
-    }
-
-    pub async fn save_record(&self, unit: &str, record: &UnitRecord) -> Result<()> {
-        if self.unit(unit).record.as_ref() != Some(record) {
-            self.objects.write(&name(unit, RECORD), &serde_json::to_vec_pretty(record)?).await?;
-            self.edit(unit, |stored| stored.record = Some(record.clone()));
-        }
-        Ok(())
-    }
-
-    /// Refuses an older serial or another lineage.
-    pub async fn save_state(&self, unit: &str, state: &State) -> Result<()> {
-        persistently(self.patience(), || self.save_state_once(unit, state)).await.or_code(Code::Store)
-    }
-
-    pub(crate) async fn save_state_once(&self, unit: &str, state: &State) -> Result<()> {
-        match &self.unit(unit).state {
-            Some(stored) if stored == state => return Ok(()),
-            Some(stored) if stored.lineage() != state.lineage() && !stored.lineage().is_empty() => {
-                fail!(
-                    Refused,
-                    "this state is not {unit}'s: its lineage is {}, not {}",
-                    state.lineage(),
-                    stored.lineage()
-                )
-            }
-            Some(stored) if stored.serial() > state.serial() => {
-                fail!(
-                    Refused,
-                    "this state is older than {unit}'s: its serial is {}, not {}",
-                    state.serial(),
-                    stored.serial()
-                )
-            }
-            _ => self.objects.write_once(&name(unit, STATE), state.bytes()).await?,
-        }
-        self.edit(unit, |stored| stored.state = Some(state.clone()));
-        Ok(())
-    }
-
-    /// Keeps a state that may not replace the unit's own, and returns its name. `apply` is the id of the journal under
-    /// which it was made. Needs no lock.
-    pub async fn set_aside(&self, unit: &str, apply: &str, state: &State) -> Result<String> {
-        let version = set_aside_name(apply);
-        self.objects.write_unfenced(&name(unit, &format!("{version}.tfstate")), state.bytes()).await?;
-        self.edit(unit, |stored| drop(stored.set_aside.insert(version.clone(), state.clone())));
-        Ok(version)
-    }
-
-    pub async fn save_journal(&self, unit: &str, journal: &Journal) -> Result<()> {
-        if self.unit(unit).journal.as_ref() != Some(journal) {
-            self.objects.write(&name(unit, JOURNAL), &serde_json::to_vec_pretty(journal)?).await?;
-            self.edit(unit, |stored| stored.journal = Some(journal.clone()));
-        }
-        Ok(())
-    }
-
-    /// Keeps of a journal only what the unit's state doesn't track, and removes it if that is nothing.
-    pub async fn close_journal(&self, unit: &str, mut journal: Journal) -> Result<()> {
-        journal.drop_tracked(self.unit(unit).state.as_ref());
-        journal.pod = None;
-        if !journal.creating.is_empty() {
-            return self.save_journal(unit, &journal).await;
-        }
-        self.objects.remove(&name(unit, JOURNAL)).await?;
-        self.edit(unit, |stored| stored.journal = None);
-        Ok(())
-    }
-
-    /// Forgets a unit that holds nothing. Its history stays.
-    pub async fn remove_unit(&self, unit: &str) -> Result<()> {
-        anyhow::ensure!(!self.unit(unit).may_hold_resources(), "{unit} still holds resources after its deletion");
-        for file in [RECORD, STATE] {
-            self.objects.remove(&name(unit, file)).await?;
-        }
-        self.view().units.remove(unit);
-        Ok(())
-    }
-
-    /// Stores templates and plugin versions once, however many units use them. `make` is called only if they are new.
-    pub async fn save_module(&self, id: &str, make: impl FnOnce() -> ModuleSource) -> Result<()> {
-        let (mut known, name) = (self.modules.lock().await, module_name(id));
-        if !known.contains_key(id) {
-            let module = Arc::new(make());
-            if self.objects.read(&name).await?.is_none_or(|bytes| decode::<ModuleSource>(&bytes).is_err()) {
-                self.objects.write(&name, &serde_json::to_vec(&module)?).await?;
-            }
-            known.insert(id.to_owned(), module);
-        }
-        Ok(())
-    }
-
     /// The templates and variables that a record names.
     pub async fn resolve(&self, inputs: &Inputs) -> Result<(Arc<ModuleSource>, Variables)> {
         Ok((self.module(&inputs.module).await?, inputs.variables.clone()))
@@ -259,16 +162,11 @@ impl Ledger {
         Ok(known[id].clone())
     }
 
-    /// Fails once another run may hold the lock.
-    pub fn check_lock(&self) -> Result<(), Coded> {
-        self.objects.check_lock()
-    }
-
-    fn edit(&self, unit: &str, change: impl FnOnce(&mut StoredUnit)) {
+    pub(super) fn edit(&self, unit: &str, change: impl FnOnce(&mut StoredUnit)) {
         change(Arc::make_mut(self.view().units.entry(unit.to_owned()).or_default()));
     }
 
-    fn view(&self) -> MutexGuard<'_, View> {
+    pub(super) fn view(&self) -> MutexGuard<'_, View> {
         self.view.lock().expect("no holder panics")
     }
 }

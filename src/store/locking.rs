@@ -1,5 +1,6 @@
 //! Holding a cluster's lock for the length of a command.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -7,8 +8,9 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::fence::Fence;
 use super::mirror::{Mirror, check_target};
-use super::{Attempt, Holder, Ledger, Lock};
+use super::{Attempt, Holder, Ledger, Lock, LockedLedger};
 use crate::error::{Code, OrCode, fail};
 use crate::shutdown::unless_stopped;
 
@@ -16,16 +18,18 @@ impl Ledger {
     /// Takes the lock, waiting up to `timeout`, loads the cluster, and runs `work`. Losing the lock cancels `stop`.
     /// Afterwards the mirrors have every write, and the lock is free.
     pub async fn locked<T>(
-        &self,
+        self: &Arc<Self>,
         command: &str,
         timeout: Duration,
         stop: &CancellationToken,
-        work: impl Future<Output = Result<T>>,
+        work: impl AsyncFnOnce(LockedLedger) -> Result<T>,
     ) -> Result<T> {
         let lock = self.acquire(command, timeout, stop).await?;
-        self.objects.fence(lock.lost.clone());
+        let fence = Fence::of_lock(&lock, self.store().url());
+        // Also if this future is dropped: no handle outlasts the lock.
+        let handles = fence.lost.clone().drop_guard();
         let watch_lock = async {
-            lock.lost.cancelled().await;
+            fence.lost.cancelled().await;
             tracing::warn!("The lock is lost. Stopping, and overwriting nothing.");
             stop.cancel();
             std::future::pending().await
@@ -33,13 +37,13 @@ impl Ledger {
         let work = async {
             self.load().await?;
             futures::future::join_all(self.objects.mirrors.iter().map(Mirror::forget)).await;
-            let result = work.await;
+            let result = work(LockedLedger { ledger: self.clone(), fence: fence.clone() }).await;
             let flushed = self.flush_mirrors(self.patience()).await;
-            self.check_lock()?;
+            fence.check_not_lost()?;
             result.and_then(|value| flushed.map(|()| value))
         };
         let result = tokio::select! { result = work => result, never = watch_lock => never };
-        self.objects.fence(CancellationToken::new());
+        drop(handles);
         if let Err(error) = lock.release.await {
             tracing::warn!("The lock could not be released, and will expire: {error:#}");
         }
@@ -70,7 +74,9 @@ impl Ledger {
             unless_stopped(stop, tokio::time::sleep(Duration::from_millis(300))).await?;
         }
     }
+}
 
+impl LockedLedger {
     /// Refuses to write to a mirror, or to mirrors that hold something else. Takes from a mirror any state that is
     /// newer there.
     pub async fn prepare_to_write(&self) -> Result<()> {
@@ -91,6 +97,7 @@ impl Ledger {
 
     /// Brings every mirror up to date, also one that is new or that missed another process's writes.
     pub async fn catch_up_mirrors(&self) -> Result<()> {
+        self.confirm().await?;
         let catch_up = async |mirror: &Mirror| {
             mirror.forget().await;
             mirror.flush(self.patience()).await

@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 
 use super::layout::MARKER;
 use super::mirror::{check_target, copy, keys, overwrite};
-use super::{ClusterRecord, Ledger, Store};
+use super::{ClusterRecord, LockedLedger, Store};
 use crate::error::{Code, OrCode, fail};
 
-impl Ledger {
+impl LockedLedger {
     /// Copies the cluster, verifies the copy, and leaves this store refusing further runs. The copy counts as a mirror
     /// until the last step, so there are never two stores to run on. The caller holds both locks.
     pub async fn migrate(&self, target: &dyn Store) -> Result<()> {

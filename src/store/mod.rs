@@ -2,10 +2,12 @@
 
 pub mod backend;
 mod claim;
+mod fence;
 mod history;
 mod journal;
 mod layout;
 mod ledger;
+mod locked;
 mod locking;
 mod migrate;
 mod mirror;
@@ -21,6 +23,7 @@ pub use backend::{
 pub use history::DELETION;
 pub use journal::is_in_a_cloud;
 pub use ledger::Ledger;
+pub use locked::LockedLedger;
 pub use record::{
     Approval, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction, NodeRecord, Owed,
     PastVersion, UnitRecord,

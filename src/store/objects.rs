@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio_util::sync::CancellationToken;
 
+use super::fence::Fence;
 use super::mirror::Mirror;
-use super::{Conflict, Store, Version, persistently};
+use super::{Conflict, Store, Version};
 use crate::error::{Code, Coded, OrCode};
 use crate::files::digest;
 
@@ -26,7 +26,6 @@ struct Seen {
     versions: HashMap<String, Version>,
     /// Digests of writes that failed, and so may have arrived all the same.
     in_doubt: HashSet<String>,
-    lock_lost: CancellationToken,
 }
 
 impl Objects {
@@ -42,11 +41,6 @@ impl Objects {
     /// How messages name an object.
     pub fn place(&self, name: &str) -> String {
         format!("{} in {}", self.key(name), self.store.url())
-    }
-
-    /// Writes are refused from the moment that `lost` is cancelled.
-    pub fn fence(&self, lost: CancellationToken) {
-        self.seen().lock_lost = lost;
     }
 
     pub async fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -78,18 +72,21 @@ impl Objects {
         Ok(keys.into_iter().map(|full| full[key.len()..].to_owned()).collect())
     }
 
-    pub async fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        persistently(self.patience, || self.write_once(name, bytes)).await.or_code(Code::Store)
-    }
-
-    pub async fn write_once(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.check_lock()?;
-        self.write_unfenced(name, bytes).await
+    pub async fn write_once(&self, fence: &Fence, name: &str, bytes: &[u8]) -> Result<()> {
+        let written = match fence.check().await {
+            Ok(()) => self.swap(name, bytes).await,
+            Err(error) if Code::of(&error) == Code::LockLost => return Err(error),
+            Err(error) => Err(error),
+        };
+        self.pass_on(name, bytes, written)
     }
 
     /// For a key that only this run uses.
     pub async fn write_unfenced(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let written = self.swap(name, bytes).await;
+        self.pass_on(name, bytes, self.swap(name, bytes).await)
+    }
+
+    fn pass_on(&self, name: &str, bytes: &[u8], written: Result<()>) -> Result<()> {
         if written.as_ref().is_err_and(anyhow::Error::is::<Conflict>) {
             return Err(self.overtaken(name).into());
         }
@@ -98,20 +95,17 @@ impl Objects {
         written.with_context(|| format!("can't write {}", self.place(name)))
     }
 
-    pub async fn remove(&self, name: &str) -> Result<()> {
-        let delete = || async {
-            self.check_lock()?;
-            // No store deletes conditionally, and a lost lock is noticed only at the next heartbeat.
-            let seen = self.seen().versions.get(name).cloned();
-            if let Some(seen) = seen
-                && let Some(found) = self.store.get(&self.key(name)).await?.filter(|found| found.version != seen)
-                && !self.seen().in_doubt.contains(&mark(name, &found.bytes))
-            {
-                return Err(self.overtaken(name).into());
-            }
-            self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))
-        };
-        persistently(self.patience, delete).await.or_code(Code::Store)?;
+    pub async fn remove_once(&self, fence: &Fence, name: &str) -> Result<()> {
+        fence.check().await?;
+        // No store deletes conditionally, and a lock that was broken is noticed only at the next heartbeat.
+        let seen = self.seen().versions.get(name).cloned();
+        if let Some(seen) = seen
+            && let Some(found) = self.store.get(&self.key(name)).await?.filter(|found| found.version != seen)
+            && !self.seen().in_doubt.contains(&mark(name, &found.bytes))
+        {
+            return Err(self.overtaken(name).into());
+        }
+        self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))?;
         self.seen().versions.remove(name);
         self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), None));
         Ok(())
@@ -133,15 +127,6 @@ impl Objects {
         let mut seen = self.seen();
         seen.in_doubt.remove(&mark(name, bytes));
         seen.versions.insert(name.to_owned(), version);
-        Ok(())
-    }
-
-    pub fn check_lock(&self) -> Result<(), Coded> {
-        if self.seen().lock_lost.is_cancelled() {
-            let message =
-                format!("this run has lost its lock on {}, so it stopped and overwrote nothing", self.store.url());
-            return Err(Coded::new(Code::LockLost, message));
-        }
         Ok(())
     }
 

@@ -6,41 +6,11 @@ use anyhow::{Context, Result};
 
 use super::layout::{JOURNAL, RECORD, STATE, module_name, name, set_aside_name};
 use super::mirror::Mirror;
-use super::{Journal, JournalEntry, Ledger, Store, StoredUnit, UnitRecord};
+use super::{Journal, JournalEntry, Ledger, LockedLedger, Store, StoredUnit, UnitRecord};
 use crate::engine::State;
 use crate::error::{Code, OrCode};
 
 impl Ledger {
-    /// Takes over the `chosen` units of which a mirror has a newer state: one that an apply could save only there, or
-    /// that the store has lost since. Otherwise the mirror's next catching up would erase it.
-    pub(super) async fn take_newer_from_mirrors(&self, chosen: impl Fn(&str) -> bool) -> Result<()> {
-        let mut newer = Vec::new();
-        for mirror in self.objects.mirrors.iter().map(Mirror::store) {
-            for (unit, copy) in self.units_in(mirror).await? {
-                if chosen(&unit) && self.is_older_than(&unit, &copy).await? {
-                    newer.push((unit, copy, mirror));
-                }
-            }
-        }
-        // Only now, since the first write makes the mirrors follow the store again.
-        newer.sort_by_key(|(_, copy, _)| copy.state.as_ref().map(State::serial));
-        for (unit, copy, mirror) in newer {
-            tracing::warn!(unit, "{unit}: taking the newer state that only {} has.", mirror.url());
-            let has_own_journal = self.unit(&unit).journal.is_some();
-            self.keep_version(&unit, "mirror").await?;
-            self.save_state(&unit, copy.state.as_ref().context("a newer copy has a state")?).await?;
-            // With a journal, the store has followed this apply but for its state.
-            if let Some(record) = copy.record.filter(|_| !has_own_journal) {
-                self.take_modules(mirror, &record).await?;
-                self.save_record(&unit, &record).await?;
-            }
-            if let Some(journal) = copy.journal.filter(|_| !has_own_journal) {
-                self.save_journal(&unit, &journal).await?;
-            }
-        }
-        Ok(())
-    }
-
     async fn is_older_than(&self, unit: &str, copy: &StoredUnit) -> Result<bool> {
         let own = self.unit(unit);
         Ok(match (&own.state, &copy.state) {
@@ -51,15 +21,6 @@ impl Ledger {
             // Unless it is the mirror that has missed the unit's deletion.
             (None, Some(copy)) => !copy.is_empty() && !self.was_deleted(unit, copy.lineage()).await?,
         })
-    }
-
-    async fn take_modules(&self, mirror: &dyn Store, record: &UnitRecord) -> Result<()> {
-        for name in [&record.inputs, record.latest_inputs()].map(|inputs| module_name(&inputs.module)) {
-            if let (None, Some(copy)) = (self.objects.read(&name).await?, mirror.get(&self.objects.key(&name)).await?) {
-                self.objects.write(&name, &copy.bytes).await?;
-            }
-        }
-        Ok(())
     }
 
     async fn units_in(&self, mirror: &dyn Store) -> Result<BTreeMap<String, StoredUnit>> {
@@ -93,6 +54,53 @@ impl Ledger {
         }
         Ok(best)
     }
+}
+
+/// Stands in for a journal that is lost, and stops the unit until somebody has looked.
+fn unknown_work() -> Journal {
+    let entry = ("whatever the apply with the damaged journal was creating".to_owned(), JournalEntry::default());
+    Journal { creating: [entry].into(), ..Journal::default() }
+}
+
+impl LockedLedger {
+    /// Takes over the `chosen` units of which a mirror has a newer state: one that an apply could save only there, or
+    /// that the store has lost since. Otherwise the mirror's next catching up would erase it.
+    pub(super) async fn take_newer_from_mirrors(&self, chosen: impl Fn(&str) -> bool) -> Result<()> {
+        let mut newer = Vec::new();
+        for mirror in self.objects.mirrors.iter().map(Mirror::store) {
+            for (unit, copy) in self.units_in(mirror).await? {
+                if chosen(&unit) && self.is_older_than(&unit, &copy).await? {
+                    newer.push((unit, copy, mirror));
+                }
+            }
+        }
+        // Only now, since the first write makes the mirrors follow the store again.
+        newer.sort_by_key(|(_, copy, _)| copy.state.as_ref().map(State::serial));
+        for (unit, copy, mirror) in newer {
+            tracing::warn!(unit, "{unit}: taking the newer state that only {} has.", mirror.url());
+            let has_own_journal = self.unit(&unit).journal.is_some();
+            self.keep_version(&unit, "mirror").await?;
+            self.save_state(&unit, copy.state.as_ref().context("a newer copy has a state")?).await?;
+            // With a journal, the store has followed this apply but for its state.
+            if let Some(record) = copy.record.filter(|_| !has_own_journal) {
+                self.take_modules(mirror, &record).await?;
+                self.save_record(&unit, &record).await?;
+            }
+            if let Some(journal) = copy.journal.filter(|_| !has_own_journal) {
+                self.save_journal(&unit, &journal).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_modules(&self, mirror: &dyn Store, record: &UnitRecord) -> Result<()> {
+        for name in [&record.inputs, record.latest_inputs()].map(|inputs| module_name(&inputs.module)) {
+            if let (None, Some(copy)) = (self.objects.read(&name).await?, mirror.get(&self.objects.key(&name)).await?) {
+                self.write(&name, &copy.bytes).await?;
+            }
+        }
+        Ok(())
+    }
 
     /// Makes `state` the unit's, as the next serial, and ends any damage and any state that was set aside. `best` is
     /// what [`salvaged`](Self::salvaged) gave. All that is displaced goes to the history. Returns the new serial.
@@ -115,21 +123,15 @@ impl Ledger {
         self.save_state(unit, &next).await?;
         match &best.record {
             Some(record) => self.save_record(unit, record).await?,
-            None => self.objects.remove(&name(unit, RECORD)).await?,
+            None => self.remove(&name(unit, RECORD)).await?,
         }
         for file in self.objects.list(&name(unit, "")).await? {
             if ![STATE, RECORD, JOURNAL].contains(&file.as_str()) {
-                self.objects.remove(&name(unit, &file)).await?;
+                self.remove(&name(unit, &file)).await?;
             }
         }
         self.reload(unit).await?;
         self.close_journal(unit, journal).await?;
         Ok(next.serial())
     }
-}
-
-/// Stands in for a journal that is lost, and stops the unit until somebody has looked.
-fn unknown_work() -> Journal {
-    let entry = ("whatever the apply with the damaged journal was creating".to_owned(), JournalEntry::default());
-    Journal { creating: [entry].into(), ..Journal::default() }
 }

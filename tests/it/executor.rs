@@ -345,7 +345,7 @@ async fn real_pods_import_what_a_lost_pod_had_created() {
         pod: Some(format!("{}/hullctl-apply-lost", management.namespace)),
     };
     let ledger = Ledger::new(Arc::new(store), Vec::new(), "demo", Duration::ZERO);
-    ledger.save_journal(MASTER, &journal).await.unwrap();
+    crate::ledger::locked(&ledger, async |ledger| ledger.save_journal(MASTER, &journal).await).await.unwrap();
 
     project.run(&format!("converge --yes {IN_PODS}")).says("recovered terraform_data.machine");
     ledger.load().await.unwrap();

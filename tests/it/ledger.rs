@@ -7,9 +7,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use hullctl::engine::State;
 use hullctl::error::Code;
-use hullctl::store::{Attempt, FolderStore, Holder, Ledger, Object, Store, Version};
+use hullctl::store::{Attempt, FolderStore, Holder, Ledger, LockedLedger, Object, Store, Version};
 use serde_json::json;
 use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
 
 use crate::old_states::store_of_format_1;
 
@@ -19,22 +20,31 @@ async fn loaded(folder: &std::path::Path) -> Arc<Ledger> {
     ledger
 }
 
+pub async fn locked<T>(ledger: &Arc<Ledger>, work: impl AsyncFnOnce(LockedLedger) -> Result<T>) -> Result<T> {
+    ledger.locked("test", Duration::ZERO, &CancellationToken::new(), work).await
+}
+
 #[tokio::test]
 async fn a_save_refuses_an_older_serial_another_lineage_and_a_state_that_has_changed_since() {
     let state = |lineage, serial| {
         State::parse(json!({"version": 4, "lineage": lineage, "serial": serial, "resources": []}).to_string()).unwrap()
     };
     let folder = TempDir::new().unwrap();
-    let (first, second) = (loaded(folder.path()).await, loaded(folder.path()).await);
-    first.save_state("unit", &state("own", 2)).await.unwrap();
-    for (ledger, refused, code) in [
-        (&first, state("own", 1), Code::Refused),
-        (&first, state("other", 3), Code::Refused),
-        (&second, state("own", 3), Code::LockLost),
-    ] {
-        assert_eq!(Code::of(&ledger.save_state("unit", &refused).await.unwrap_err()), code);
-    }
-    assert_eq!(loaded(folder.path()).await.unit("unit").state, Some(state("own", 2)));
+    let work = async |ledger: LockedLedger| {
+        ledger.save_state("unit", &state("own", 2)).await?;
+        std::fs::write(folder.path().join("demo/units/unit/state.tfstate"), state("own", 3).bytes())?;
+        for (refused, code) in
+            [(state("own", 1), Code::Refused), (state("other", 3), Code::Refused), (state("own", 4), Code::LockLost)]
+        {
+            assert_eq!(Code::of(&ledger.save_state("unit", &refused).await.unwrap_err()), code);
+        }
+        Ok(ledger)
+    };
+    let outlived = locked(&loaded(folder.path()).await, work).await.unwrap();
+    assert_eq!(loaded(folder.path()).await.unit("unit").state, Some(state("own", 3)));
+
+    assert_eq!(outlived.confirm().await.unwrap_err().code, Code::LockLost);
+    assert_eq!(Code::of(&outlived.save_state("other", &state("own", 1)).await.unwrap_err()), Code::LockLost);
 }
 
 /// Drops the last byte of each state.
@@ -80,7 +90,8 @@ async fn a_copy_that_reads_back_differently_does_not_become_the_store() {
     let project = store_of_format_1();
     let before = project.tree("store/demo/units");
     let lossy = Lossy(FolderStore::new(project.path("new")));
-    let error = loaded(&project.path("store")).await.migrate(&lossy).await.unwrap_err();
+    let error =
+        locked(&loaded(&project.path("store")).await, async |ledger| ledger.migrate(&lossy).await).await.unwrap_err();
     assert!(error.to_string().contains("reads back differently"), "{error}");
     assert_eq!(project.tree("store/demo/units"), before);
     project.run("state list").exits(0);

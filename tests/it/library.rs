@@ -15,6 +15,7 @@ use hullctl::schedule::Outcome;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use crate::ledger::locked;
 use crate::support::project::{Project, first_engine, on_path, wait_until};
 
 /// A hook, a state saver and an operator who says no, all of which write down their calls.
@@ -95,10 +96,7 @@ impl Bench {
     async fn registry(&self) -> Registry {
         let Session { ledger, shutdown, driver, .. } = self.session.clone();
         let engine = Engine::find(None, None, &driver.folders).await.unwrap();
-        let executor = Arc::new(LocalExecutor::new(
-            Driver::new(engine, "uuid", &Pins::default(), driver).unwrap(),
-            ledger.clone(),
-        ));
+        let executor = Arc::new(LocalExecutor::new(Driver::new(engine, "uuid", &Pins::default(), driver).unwrap()));
         Registry::new(Context { executor, ledger, operator: self.witness.clone(), shutdown, timeout: None })
     }
 
@@ -120,11 +118,11 @@ impl Bench {
         image: &str,
         configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
     ) -> Result<Outcome> {
-        self.registry()
-            .await
-            .runner(key(phase, "demo-worker-0"), |builder| configure(self.node(builder, image)))?
-            .run()
-            .await
+        let (registry, key) = (self.registry().await, key(phase, "demo-worker-0"));
+        locked(&self.session.ledger, async |ledger| {
+            registry.runner(&ledger, key, |builder| configure(self.node(builder, image)))?.run().await
+        })
+        .await
     }
 }
 
@@ -143,7 +141,8 @@ fn key(phase: Phase, unit: &str) -> Key {
 async fn the_same_key_gives_the_same_runner_and_another_unit_another() {
     let bench = Bench::new().await;
     let registry = bench.registry().await;
-    let runner = |phase, unit| registry.runner(key(phase, unit), |builder| bench.node(builder, "one"));
+    let ledger = locked(&bench.session.ledger, async |ledger| Ok(ledger)).await.unwrap();
+    let runner = |phase, unit| registry.runner(&ledger, key(phase, unit), |builder| bench.node(builder, "one"));
     let first = runner(Phase::Converge, "demo-worker-0").unwrap();
     assert!(Arc::ptr_eq(&first, &runner(Phase::Converge, "demo-worker-0").unwrap()));
     assert!(!Arc::ptr_eq(&first, &runner(Phase::Converge, "demo-worker-1").unwrap()));
@@ -186,13 +185,19 @@ async fn the_shutdown_hook_stops_the_engine_and_flushes_its_state() {
     let bench = Bench::new().await;
     bench.project.write("hold-demo-worker-0", "");
     let registry = bench.registry().await;
-    let runner = registry
-        .runner(key(Phase::Bootstrap, "demo-worker-0"), |builder| bench.node(builder, "one").auto_approve(true))
-        .unwrap();
-    let caller = tokio::spawn(async move { runner.run().await });
-    wait_until("the machine is being created", || bench.project.path("created").exists());
-    caller.abort();
-    bench.session.shutdown.stop().await;
+    let work = async |ledger| {
+        let runner = registry
+            .runner(&ledger, key(Phase::Bootstrap, "demo-worker-0"), |builder| {
+                bench.node(builder, "one").auto_approve(true)
+            })
+            .unwrap();
+        let caller = tokio::spawn(async move { runner.run().await });
+        wait_until("the machine is being created", || bench.project.path("created").exists());
+        caller.abort();
+        bench.session.shutdown.stop().await;
+        Ok(())
+    };
+    locked(&bench.session.ledger, work).await.unwrap();
     bench.session.ledger.load().await.unwrap();
     assert_eq!(bench.session.ledger.unit("demo-worker-0").state.as_ref().unwrap().instances().len(), 2);
 }

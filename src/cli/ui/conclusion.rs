@@ -6,7 +6,6 @@ use console::{Style, Term};
 use super::text::{counted, listed};
 use super::{Text, log, markdown, print_bytes, print_json, summary};
 use crate::cli::global::{App, Format, Global};
-use crate::engine::process::FULL_LOG;
 use crate::error::{Code, Coded};
 use crate::operation::{Options, Report, Status, UnitStatus};
 use crate::schedule::Outcome;
@@ -114,8 +113,7 @@ pub fn advice(command: &str, next: &str, report: &Report) -> Text {
 
 /// Each error with the units that failed alike, and then the command's own.
 pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
-    let gist = |error: &Coded| error.message.split(FULL_LOG).next().map(str::to_owned);
-    let alike = summary::grouped(report.failures(), |(_, error)| gist(error)).into_iter().map(|failures| {
+    let alike = summary::grouped(report.failures(), |(_, error)| error.message.clone()).into_iter().map(|failures| {
         let (units, errors): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
         (Some(listed(&units)), errors[0])
     });
@@ -142,18 +140,18 @@ pub fn print_error(units: Option<&str>, error: &Coded) {
             unit = units,
             code = serde_json::json!(error.code).as_str(),
             hint = error.code.hint(),
-            "{}",
-            error.message
+            "{error}"
         );
     }
+    let told = error.to_string();
     let (mut text, red) = (Text::default(), Style::new().red().bold());
     match units {
         Some(units) => {
             text.styled(red, format!("error in {units}:"));
-            error.message.lines().for_each(|line| text.line(format!("  {line}")));
+            told.lines().for_each(|line| text.line(format!("  {line}")));
         }
         None => {
-            let mut lines = error.message.lines();
+            let mut lines = told.lines();
             text.styled(red, format!("error: {}", lines.next().unwrap_or_default()));
             lines.for_each(|line| text.line(format!("  {line}")));
         }

@@ -62,7 +62,7 @@ fn changes(folds: &[Fold]) -> Vec<String> {
 fn describe(units: Option<&str>, error: &Coded) -> String {
     let place = units.map(|units| format!(" in {}", code(units))).unwrap_or_default();
     let hint = error.code.hint().map(|hint| format!("\n\n{hint}")).unwrap_or_default();
-    format!("**Error**{place}:\n\n{}{hint}", fenced(&error.message))
+    format!("**Error**{place}:\n\n{}{hint}", fenced(&error.to_string()))
 }
 
 /// The first blocks that fit in so many bytes, and word of the others.

@@ -17,40 +17,48 @@ use crate::engine::{Job, Plan, State};
 use crate::error::{Code, Coded, fail};
 use crate::runner::{Control, Event};
 use crate::schedule::Outcome;
+use crate::store::LockedLedger;
 
 impl PodExecutor {
-    pub(super) async fn apply_in_pod(&self, job: &Job, plan: &Plan, control: &Control) -> Result<()> {
+    pub(super) async fn apply_in_pod(
+        &self,
+        ledger: &LockedLedger,
+        job: &Job,
+        plan: &Plan,
+        control: &Control,
+    ) -> Result<()> {
         let remote = self.launcher.start(Role::Apply, &job.unit).await?;
         let setup = Setup { pins: plan.pins.clone(), ..self.setup.clone() };
         let order = Order { setup, timeout: control.timeout, task: Task::Apply(Work::of(job), plan.changes.clone()) };
         let given = async {
             remote.send_module(&job.module).await?;
             // Before the order, so that the store knows of every Pod that may write.
-            self.ledger.hand_over(&job.unit, &self.launcher.full_name(&remote.pod)).await?;
+            ledger.hand_over(&job.unit, &self.launcher.full_name(&remote.pod)).await?;
             remote.mailbox.put_order(APPLY, &order).await
         };
         if let Err(error) = given.await {
             // The order may have arrived all the same. Whatever this can't settle, the next run does.
             let at_once = CancellationToken::new();
             at_once.cancel();
-            let _ = self.see_out(&job.unit, &remote, &at_once).await;
+            let _ = self.see_out(ledger, &job.unit, &remote, &at_once).await;
             return Err(error);
         }
-        Ok(self.see_out(&job.unit, &remote, &control.stop).await??)
+        Ok(self.see_out(ledger, &job.unit, &remote, &control.stop).await??)
     }
 
-    /// Waits for the Pods of earlier runs, and takes back every unit that one of them had. The caller holds the lock.
-    pub(super) async fn adopt(&self, stop: &CancellationToken) -> Result<()> {
+    /// Waits for the Pods of earlier runs, and takes back every unit that one of them had.
+    pub(super) async fn adopt(&self, ledger: &LockedLedger, stop: &CancellationToken) -> Result<()> {
         let pods = self.launcher.pods.list().await?;
         let applies = pods.iter().filter_map(|pod| Some((unit_of(pod)?, pod)));
         // Each is seen to its end, whatever becomes of the others.
-        let adopted = futures::future::join_all(applies.map(|(unit, pod)| self.adopt_one(unit, pod, stop))).await;
+        let adopted =
+            futures::future::join_all(applies.map(|(unit, pod)| self.adopt_one(ledger, unit, pod, stop))).await;
         adopted.into_iter().collect::<Result<()>>()?;
-        try_join_all(self.ledger.claims().into_iter().map(|(unit, pod)| self.settle_gone(unit, pod))).await?;
+        try_join_all(ledger.claims().into_iter().map(|(unit, pod)| self.settle_gone(ledger, unit, pod))).await?;
         if stop.is_cancelled() { Err(Coded::interrupted().into()) } else { Ok(()) }
     }
 
-    async fn adopt_one(&self, unit: &str, pod: &Pod, stop: &CancellationToken) -> Result<()> {
+    async fn adopt_one(&self, ledger: &LockedLedger, unit: &str, pod: &Pod, stop: &CancellationToken) -> Result<()> {
         let (started, is_live, remote) = (Instant::now(), !has_ended(pod), self.launcher.follow(pod.clone()));
         let stop = stop.child_token();
         if !remote.mailbox.has(APPLY).await? {
@@ -58,7 +66,7 @@ impl PodExecutor {
         } else if is_live {
             tracing::info!(unit, "{unit}: adopting the Pod {}, which an earlier run started.", pod.name_any());
         }
-        let error = self.see_out(unit, &remote, &stop).await?.err().filter(|_| !stop.is_cancelled());
+        let error = self.see_out(ledger, unit, &remote, &stop).await?.err().filter(|_| !stop.is_cancelled());
         // Its error is not this run's: the plan that follows shows what is left to do.
         let outcome = if stop.is_cancelled() || !is_live { Outcome::Unchanged } else { Outcome::Applied };
         self.operator.notify(Event::Finished { unit: unit.to_owned(), outcome, error, took: started.elapsed() });
@@ -66,7 +74,7 @@ impl PodExecutor {
     }
 
     /// For a claim whose Pod has been deleted.
-    async fn settle_gone(&self, unit: String, claimant: String) -> Result<()> {
+    async fn settle_gone(&self, ledger: &LockedLedger, unit: String, claimant: String) -> Result<()> {
         let Some(pod) = claimant.strip_prefix(&format!("{}/", self.launcher.namespace)) else {
             fail!(
                 Locked,
@@ -75,16 +83,22 @@ impl PodExecutor {
             );
         };
         let answer: Option<Answer> = self.launcher.mailbox_of(pod).get(&answer_letter(APPLY)).await?;
-        self.take_back(&unit, &claimant, answer.and_then(|answer| answer.err()?.unsaved).as_ref()).await
+        self.take_back(ledger, &unit, &claimant, answer.and_then(|answer| answer.err()?.unsaved).as_ref()).await
     }
 
     /// The inner result is the apply's. After an outer error the Pod, its answer and its claim stay for the next run.
-    async fn see_out(&self, unit: &str, remote: &Remote, stop: &CancellationToken) -> Result<Result<(), Coded>> {
+    async fn see_out(
+        &self,
+        ledger: &LockedLedger,
+        unit: &str,
+        remote: &Remote,
+        stop: &CancellationToken,
+    ) -> Result<Result<(), Coded>> {
         let settled = async {
             let answer = match stop.run_until_cancelled(remote.answer(APPLY)).await {
                 Some(answer) => answer?,
                 None => {
-                    self.stop_pod(remote).await?;
+                    self.stop_pod(ledger, remote).await?;
                     remote.answer(APPLY).await?
                 }
             };
@@ -93,7 +107,7 @@ impl PodExecutor {
                 patiently(|| self.launcher.pods.delete_and_wait(std::slice::from_ref(&remote.pod))).await?;
             }
             let unsaved = answer.as_ref().ok().and_then(|answer| answer.as_ref().err()?.unsaved.as_ref());
-            self.take_back(unit, &self.launcher.full_name(&remote.pod), unsaved).await?;
+            self.take_back(ledger, unit, &self.launcher.full_name(&remote.pod), unsaved).await?;
             anyhow::Ok(answer)
         };
         let name = remote.name();
@@ -114,26 +128,26 @@ impl PodExecutor {
         })
     }
 
-    async fn stop_pod(&self, remote: &Remote) -> Result<()> {
+    async fn stop_pod(&self, ledger: &LockedLedger, remote: &Remote) -> Result<()> {
         // Whoever has the lock now may have adopted it.
-        self.ledger.check_lock()?;
+        ledger.confirm().await?;
         // A container that is only just starting misses its signal.
         remote.mailbox.withdraw(APPLY).await?;
         patiently(|| self.launcher.pods.delete(&remote.pod)).await
     }
 
-    async fn take_back(&self, unit: &str, pod: &str, unsaved: Option<&State>) -> Result<()> {
-        self.ledger.reload(unit).await?;
+    async fn take_back(&self, ledger: &LockedLedger, unit: &str, pod: &str, unsaved: Option<&State>) -> Result<()> {
+        ledger.reload(unit).await?;
         // A Pod that an earlier run failed to remove has no say over its successor's claim.
-        if self.ledger.unit(unit).claimant().is_some_and(|claimant| claimant != pod) {
+        if ledger.unit(unit).claimant().is_some_and(|claimant| claimant != pod) {
             return Ok(());
         }
         if let Some(state) = unsaved {
-            match self.ledger.save_state(unit, state).await {
-                Err(error) if Code::of(&error) == Code::Refused => drop(self.ledger.set_aside(unit, pod, state).await?),
+            match ledger.save_state(unit, state).await {
+                Err(error) if Code::of(&error) == Code::Refused => drop(ledger.set_aside(unit, pod, state).await?),
                 saved => saved?,
             }
         }
-        self.ledger.take_back(unit).await
+        ledger.take_back(unit).await
     }
 }

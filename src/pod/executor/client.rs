@@ -19,7 +19,7 @@ use crate::error::{Code, OrCode, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Executor, Operator, StateSaver};
 use crate::shutdown::unless_stopped;
-use crate::store::{Holder, Ledger, StoreUrl, persistently};
+use crate::store::{Holder, Ledger, LockedLedger, StoreUrl, persistently};
 
 const APPLIES_AT_ONCE: usize = 10;
 const UNFITTING: &str = "the Pod's answer doesn't fit its order";
@@ -49,7 +49,7 @@ pub struct Assignment {
 pub struct PodExecutor {
     pub(super) launcher: Launcher,
     pub(super) setup: Setup,
-    pub(super) ledger: Arc<Ledger>,
+    ledger: Arc<Ledger>,
     pub(super) operator: Arc<dyn Operator>,
     pub(super) folders: Folders,
     planner: Planner,
@@ -110,7 +110,7 @@ impl PodExecutor {
     }
 
     async fn clean_up(&self) -> Result<()> {
-        let has_lock = self.planner.role == Role::Plan && self.ledger.check_lock().is_ok();
+        let has_lock = self.planner.role == Role::Plan && holds_lock(&self.ledger).await;
         self.launcher.remove_planners(has_lock).await?;
         // An apply's answer may hold a state that is nowhere else.
         let claims = self.ledger.claims();
@@ -141,12 +141,19 @@ impl Executor for PodExecutor {
         }
     }
 
-    async fn apply(&self, job: &Job, plan: &Plan, savers: &[Arc<dyn StateSaver>], control: &Control) -> Result<()> {
+    async fn apply(
+        &self,
+        ledger: &LockedLedger,
+        job: &Job,
+        plan: &Plan,
+        savers: &[Arc<dyn StateSaver>],
+        control: &Control,
+    ) -> Result<()> {
         let _turn = unless_stopped(&control.stop, self.applies.acquire()).await??;
-        let applied = self.apply_in_pod(job, plan, control).await;
-        if let Some(state) = &self.ledger.unit(&job.unit).state {
+        let applied = self.apply_in_pod(ledger, job, plan, control).await;
+        if let Some(state) = &ledger.unit(&job.unit).state {
             for saver in savers {
-                let saved = persistently(self.ledger.patience(), || saver.save(&job.unit, state)).await;
+                let saved = persistently(ledger.patience(), || saver.save(&job.unit, state)).await;
                 saved.context("the state could not be saved")?;
             }
         }
@@ -162,7 +169,7 @@ impl Executor for PodExecutor {
     }
 
     /// A Pod is waited for however long it takes: it does what this run would have to do.
-    async fn collect(&self, _patience: Duration, stop: &CancellationToken) -> Result<()> {
+    async fn collect(&self, ledger: &LockedLedger, _patience: Duration, stop: &CancellationToken) -> Result<()> {
         let local = self.folders.applies(&self.setup.uuid);
         if std::fs::read_dir(&local).is_ok_and(|mut left| left.next().is_some()) {
             fail!(
@@ -172,7 +179,7 @@ impl Executor for PodExecutor {
                 local.display()
             );
         }
-        self.adopt(stop).await
+        self.adopt(ledger, stop).await
     }
 
     async fn is_busy(&self, unit: &str) -> bool {

@@ -4,10 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::process::FULL_LOG;
 use crate::engine::{Changes, Job, Kind, Pins, Plan, State, Variables};
 use crate::error::Coded;
 use crate::files;
@@ -95,26 +93,18 @@ impl Work {
 }
 
 impl Failure {
-    pub fn new(error: Coded, logs: &Path, unsaved: Option<State>) -> Self {
-        let named = error.message.split(FULL_LOG).skip(1).filter_map(|rest| rest.lines().next()).map(Path::new);
-        let log = named
-            .filter(|path| path.parent() == Some(logs))
-            .find_map(|path| Some((path.to_owned(), std::fs::read_to_string(path).ok()?)));
+    pub fn new(mut error: Coded, unsaved: Option<State>) -> Self {
+        let log = error.log.take().and_then(|path| Some((path.clone(), std::fs::read_to_string(path).ok()?)));
         Self { error, log, unsaved }
     }
 
     /// The error as it would be had the engine run here: its log is put into `logs`.
     pub fn brought_to(self, logs: &Path) -> Coded {
-        let Self { mut error, log, .. } = self;
-        let keep = |(there, text): &(PathBuf, String)| -> Result<String> {
-            let here = logs.join(there.file_name().context("a log has a name")?);
-            files::write_atomically(&here, text.as_bytes())?;
-            Ok(error.message.replace(&*there.to_string_lossy(), &here.to_string_lossy()))
+        let keep = |(there, text): (PathBuf, String)| {
+            let here = logs.join(there.file_name()?);
+            files::write_atomically(&here, text.as_bytes()).ok().map(|()| here)
         };
-        if let Some(Ok(message)) = log.as_ref().map(keep) {
-            error.message = message;
-        }
-        error
+        Coded { log: self.log.and_then(keep), ..self.error }
     }
 }
 

@@ -71,12 +71,12 @@ impl Workshop {
             let mut error = Coded::from(&error);
             if memory_kills() > kills_before {
                 let advice = "raise `executor.resources.limits.memory`";
-                let message = format!("the engine was killed for lack of memory; {advice}\n{error}");
-                error = Coded::new(Code::ConfigurationProblem, message);
+                let message = format!("the engine was killed for lack of memory; {advice}\n{}", error.message);
+                error = Coded { code: Code::ConfigurationProblem, message, ..error };
             }
             let unsaved =
                 applied.and_then(|(unit, serial)| self.left_state(&setup, &unit).filter(|left| left.serial() > serial));
-            Failure::new(error, &self.folders.logs(), unsaved)
+            Failure::new(error, unsaved)
         })
     }
 
@@ -116,13 +116,13 @@ impl Workshop {
 
     async fn apply(&self, tools: &Tools, job: &Job, approved: &Changes, control: &Control) -> Result<()> {
         let Tools { executor, ledger } = tools;
-        ledger.take_over(&job.unit, &self.pod).await?;
+        let ledger = ledger.take_over(&job.unit, &self.pod).await?;
         let plan = executor.plan(job, control).await?;
         check_within(&plan.changes, approved)?;
         if plan.changes.is_empty() {
             return Ok(());
         }
-        let applied = executor.apply(job, &plan, &[], control).await;
+        let applied = executor.apply(&ledger, job, &plan, &[], control).await;
         if let Err(error) = ledger.flush_mirrors(MIRROR_PATIENCE).await {
             tracing::warn!("{}: in its Pod, {error:#}", job.unit);
         }
@@ -147,7 +147,7 @@ impl Workshop {
         let ledger = Ledger::new(store, mirrors, &setup.prefix, setup.patience);
         let options = DriverOptions::new(setup.parallelism, setup.provider_host)?;
         let driver = Driver::new(engine, &setup.uuid, &setup.pins, options)?;
-        Ok(Tools { executor: LocalExecutor::new(driver, ledger.clone()), ledger })
+        Ok(Tools { executor: LocalExecutor::new(driver), ledger })
     }
 
     async fn module(&self, id: String, mailbox: &Mailbox) -> Result<Arc<ModuleSource>> {

@@ -74,12 +74,17 @@ impl fmt::Display for Holder {
     }
 }
 
+/// Says whether a lock is held at this instant. It fails if the store has to be asked, and doesn't answer.
+pub type IsHeld = Arc<dyn Fn() -> BoxFuture<'static, Result<bool>> + Send + Sync>;
+
 /// A held lock. Dropped without `release`, it frees itself or expires.
 pub struct Lock {
     /// The holder whose expired lock was taken over.
     pub took_over: Option<Holder>,
-    /// Cancelled as soon as another run may hold the lock.
+    /// Cancelled as soon as it is noticed that another run may hold the lock.
     pub lost: CancellationToken,
+    /// Is right also where `lost` lags, as when the process has been frozen. Called before every write.
+    pub is_held: IsHeld,
     pub release: BoxFuture<'static, Result<()>>,
 }
 

@@ -110,13 +110,15 @@ fn watched(held: lock::Held) -> Lock {
         }
         alarm.cancel();
     }));
-    let took_over = held.previous.clone();
+    let (took_over, weak) = (held.previous.clone(), Arc::downgrade(&held));
+    let is_held: super::IsHeld =
+        Arc::new(move || Box::pin(std::future::ready(Ok(weak.upgrade().is_some_and(|held| held.is_intact())))));
     let release = Box::pin(async move {
         watcher.abort();
         let _aborted = watcher.await;
         Ok(spawn_blocking(move || drop(held)).await?)
     });
-    Lock { took_over, lost, release }
+    Lock { took_over, lost, is_held, release }
 }
 
 fn with_remedy(error: anyhow::Error) -> anyhow::Error {

@@ -5,13 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Record, Slot, version_if_ours};
-use crate::store::backend::{Conflict, Holder, Lock, Version};
+use crate::store::backend::{Conflict, Holder, IsHeld, Lock, Version};
 
 /// A point in time on both clocks: the steady one stands still while a laptop sleeps, and the other can be set back.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl Moment {
 }
 
 pub struct Tenancy<S> {
-    pub slot: S,
+    pub slot: Arc<S>,
     pub record: Record,
     pub version: Version,
 }
@@ -36,22 +36,26 @@ pub struct Tenancy<S> {
 impl<S: Slot + 'static> Tenancy<S> {
     /// Renews the lease, which counts from `began`, until the lock is released, dropped or lost.
     pub fn keep(self, began: Moment, took_over: Option<Holder>) -> Lock {
+        let (renewals, renewed) = watch::channel(began);
+        let (slot, record) = (self.slot.clone(), self.record.clone());
+        let is_held: IsHeld = Arc::new(move || Box::pin(is_held(slot.clone(), record.clone(), renewed.clone())));
         let tenancy = Arc::new(Mutex::new(self));
         let lost = CancellationToken::new();
         let (beating, alarm) = (tenancy.clone(), lost.clone());
         let heartbeat = AbortOnDropHandle::new(tokio::spawn(async move {
-            beating.lock().await.beat(began).await;
+            beating.lock().await.beat(renewals).await;
             alarm.cancel();
         }));
         let release = Box::pin(async move {
             drop(heartbeat);
             tenancy.lock().await.release().await.context("can't release the lock, which will expire by itself")
         });
-        Lock { took_over, lost, release }
+        Lock { took_over, lost, is_held, release }
     }
 
     /// Returns when the lease is lost.
-    async fn beat(&mut self, mut renewed: Moment) {
+    async fn beat(&mut self, renewals: watch::Sender<Moment>) {
+        let mut renewed = *renewals.borrow();
         let ttl = self.record.ttl();
         let (interval, tick) = (ttl / 6, (ttl / 12).min(Duration::from_secs(1)));
         while let Some(left) = ttl.checked_sub(renewed.elapsed()).filter(|left| !left.is_zero()) {
@@ -59,7 +63,10 @@ impl<S: Slot + 'static> Tenancy<S> {
                 let began = Moment::now();
                 // A request into a dead connection must leave time for another.
                 match timeout(left.min(ttl / 3), self.renew()).await {
-                    Ok(Ok(true)) => renewed = began,
+                    Ok(Ok(true)) => {
+                        renewed = began;
+                        renewals.send_replace(began);
+                    }
                     Ok(Ok(false)) => return,
                     Ok(Err(error)) => tracing::debug!("can't renew the lock yet: {error:#}"),
                     Err(_) => tracing::debug!("can't renew the lock yet: the store doesn't answer"),
@@ -79,7 +86,7 @@ impl<S: Slot + 'static> Tenancy<S> {
                     return Ok(true);
                 }
                 // The other writer may be an earlier renewal whose answer never came.
-                Err(error) if error.is::<Conflict>() => match version_if_ours(&self.slot, &self.record).await? {
+                Err(error) if error.is::<Conflict>() => match version_if_ours(&*self.slot, &self.record).await? {
                     Some(version) => self.version = version,
                     None => return Ok(false),
                 },
@@ -99,4 +106,18 @@ impl<S: Slot + 'static> Tenancy<S> {
             outcome => outcome,
         }
     }
+}
+
+/// Goes by the clock, since a heartbeat that was frozen with its process has noticed nothing yet. After a missed beat
+/// it asks the store too: that is when an operator takes a run for dead and breaks its lock.
+async fn is_held(slot: Arc<impl Slot>, record: Record, renewed: watch::Receiver<Moment>) -> Result<bool> {
+    let (ttl, age) = (record.ttl(), || renewed.borrow().elapsed());
+    if age() < ttl / 3 {
+        return Ok(true);
+    }
+    if age() >= ttl {
+        return Ok(false);
+    }
+    let found = timeout(ttl / 3, version_if_ours(&*slot, &record)).await.context("the store doesn't answer")??;
+    Ok(found.is_some() && age() < ttl)
 }

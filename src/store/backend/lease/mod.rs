@@ -5,6 +5,7 @@
 
 mod heartbeat;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -86,7 +87,7 @@ pub async fn try_lock(slot: impl Slot + 'static, holder: &Holder, ttl: Duration)
                 _ => return Err(error),
             },
         };
-        return Ok(Attempt::Acquired(Tenancy { slot, record, version }.keep(began, took_over)));
+        return Ok(Attempt::Acquired(Tenancy { slot: Arc::new(slot), record, version }.keep(began, took_over)));
     }
     bail!("the lock keeps changing hands; try again")
 }

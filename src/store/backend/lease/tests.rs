@@ -126,6 +126,22 @@ async fn a_broken_lock_is_noticed_at_the_next_heartbeat() {
     assert!(lock.lost.is_cancelled());
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_holder_that_was_frozen_knows_before_its_heartbeat_that_the_lock_is_gone() {
+    // Frozen past the lease; and for less, while somebody broke the lock.
+    for (frozen, is_broken) in [(1000, false), (400, true)] {
+        let slot = Faulty::new();
+        let attempt = try_lock(slot.clone(), &Holder::this_process("test"), Duration::from_secs(1)).await.unwrap();
+        let Attempt::Acquired(lock) = attempt else { panic!("the lock was free") };
+        assert!((lock.is_held)().await.unwrap());
+        if is_broken {
+            break_lock(slot).await.unwrap();
+        }
+        std::thread::sleep(Duration::from_millis(frozen));
+        assert!(!(lock.is_held)().await.unwrap() && !lock.lost.is_cancelled());
+    }
+}
+
 #[test]
 fn the_lease_is_a_minute_unless_a_sane_time_is_given() {
     assert_eq!(parse_ttl("").unwrap(), Duration::from_secs(60));

@@ -1,7 +1,10 @@
-use crate::error::{Code, Coded};
+use serde::Serialize;
+
+use super::{Code, Coded};
 
 /// Why hullctl won't go on.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Refusal {
     #[error("there are changes, and no terminal to ask on. Nothing was changed. Pass --yes to approve them.")]
     NobodyToAsk,
@@ -45,6 +48,6 @@ impl From<Refusal> for Coded {
             Refusal::MastersNotReady { .. } | Refusal::TooManyUnavailable { .. } => Code::NotReady,
             Refusal::ZoneInUse { .. } | Refusal::BaseVanished => Code::Refused,
         };
-        Self::new(code, refusal.to_string())
+        Self { code, message: refusal.to_string(), log: None, refusal: Some(Box::new(refusal)) }
     }
 }
