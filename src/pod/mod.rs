@@ -1,24 +1,17 @@
 //! Running an engine in a Kubernetes Pod.
 //!
-//! [`Terraformer`] is the client of Gardener's terraformer contract. [`Pods`] and [`Blueprint`] are the life cycle
-//! beneath it, which knows nothing of that contract.
+//! Two products live here, and neither imports the other: the [`executor`], which runs a cluster's engines, and the
+//! [`Terraformer`] with its [`worker`]. [`Pods`] and [`Blueprint`] are the life cycle beneath both.
 
-mod access;
 mod blueprint;
-mod client;
 mod ending;
 pub mod executor;
 mod failure;
 mod lifecycle;
 mod log;
-pub mod objects;
-mod raw_state;
-mod stored;
-pub mod worker;
+mod terraformer;
 
 pub use blueprint::{Blueprint, TERMINATION_LOG};
-pub use client::Terraformer;
 pub use ending::Ending;
 pub use lifecycle::{Deadlines, Pods};
-pub use objects::{Configuration, Objects};
-pub use raw_state::{Encoding, RawState};
+pub use terraformer::{Configuration, Encoding, Objects, RawState, Terraformer, objects, worker};

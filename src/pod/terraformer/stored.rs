@@ -11,11 +11,11 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::objects::STATE_KEY;
 use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
 use crate::gzip;
 
+pub const STATE_KEY: &str = "terraform.tfstate";
 /// What the values of a ConfigMap or Secret may add up to.
 pub const SIZE_LIMIT: usize = 1 << 20;
 /// An annotation that says why the state lacks something that a run has made. Only a person removes it.

@@ -16,8 +16,8 @@ use crate::engine::State;
 use crate::error::{Code, Coded};
 use crate::files::digest;
 use crate::gzip;
-use crate::pod::Objects;
-use crate::pod::stored::{Form, SIZE_LIMIT, Stored, fit, unpack};
+use crate::pod::terraformer::Objects;
+use crate::pod::terraformer::stored::{Form, SIZE_LIMIT, Stored, fit, unpack};
 use crate::runner::StateSaver;
 
 /// A connection that has gone silent must not hold up the attempts that would succeed.

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use crate::engine::{Redactor, State, sensitive_variables};
-use crate::pod::Configuration;
+use crate::pod::terraformer::Configuration;
 
 /// Anywhere in a name.
 const SECRET_WORDS: [&str; 6] = ["pass", "_pwd", "secret", "token", "credential", "key"];

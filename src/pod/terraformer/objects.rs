@@ -13,17 +13,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::failure::OrExplain;
 use super::raw_state::{Encoding, RawState};
+pub use super::stored::STATE_KEY;
 use super::stored::{INCOMPLETE, SIZE_LIMIT, Stored, fit, parse_state};
 use crate::engine::State;
 use crate::error::fail;
+use crate::pod::failure::OrExplain;
 
 pub const FINALIZER: &str = "gardener.cloud/terraformer";
 pub const MAIN_KEY: &str = "main.tf";
 pub const VARIABLES_KEY: &str = "variables.tf";
 pub const TFVARS_KEY: &str = "terraform.tfvars";
-pub const STATE_KEY: &str = "terraform.tfstate";
 
 const CONFLICT_ATTEMPTS: usize = 10;
 

@@ -11,12 +11,12 @@ use kube::{Client, ResourceExt};
 use tracing::{debug, info, warn};
 
 use super::access;
-use super::blueprint::{Blueprint, CONTAINER};
-use super::lifecycle::Pods;
 use super::objects::{Configuration, Names, Objects};
 use crate::config::is_dns_label;
 use crate::engine::State;
 use crate::error::fail;
+use crate::pod::blueprint::{Blueprint, CONTAINER};
+use crate::pod::lifecycle::Pods;
 
 const NAME_LABEL: &str = "terraformer.gardener.cloud/name";
 const PURPOSE_LABEL: &str = "terraformer.gardener.cloud/purpose";
