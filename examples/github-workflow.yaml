@@ -15,8 +15,8 @@ on:
   workflow_dispatch:
     inputs:
       approve:
-        description: The approval ID of the destructive changes to apply
-        required: false
+        description: The plan ID of the changes to apply, from a comment or the summary of a run
+        required: true
 
 permissions: {}
 
@@ -66,7 +66,7 @@ jobs:
     if: github.ref == 'refs/heads/main' && (github.event_name == 'push' || github.event_name == 'workflow_dispatch')
     runs-on: ubuntu-latest
     environment: cluster
-    permissions: {contents: read, id-token: write}
+    permissions: {contents: read, id-token: write, pull-requests: read}
     # A cancelled job is killed within seconds, which cuts an apply short.
     concurrency: {group: converge, cancel-in-progress: false}
     steps:
@@ -78,9 +78,21 @@ jobs:
           aws-region: ${{ vars.AWS_REGION }}
           role-to-assume: ${{ vars.AWS_WRITE_ROLE }}
       - name: Converge
-        # Destructive changes are left and fail the job, until the workflow is run by hand with their ID.
+        # Only what the pull request's comment showed is applied. Anything else fails the job, whose summary then has
+        # the changes as they are now, and the plan ID with which to run the workflow by hand.
         env:
-          APPROVE: ${{ inputs.approve }}
+          GH_TOKEN: ${{ github.token }}
+          PLAN_ID: ${{ inputs.approve }}
         run: |
-          exec hullctl converge --yes --lock-timeout 10m ${APPROVE:+--approve "$APPROVE"} \
-            -o markdown >>"$GITHUB_STEP_SUMMARY"
+          if [[ -z $PLAN_ID ]]; then
+            number=$(gh api "repos/$GITHUB_REPOSITORY/commits/$GITHUB_SHA/pulls" --jq '.[0].number // empty')
+            if [[ -n $number ]]; then
+              PLAN_ID=$(gh api --paginate "repos/$GITHUB_REPOSITORY/issues/$number/comments" --jq '.[]
+                | select(.user.login == "github-actions[bot]" and (.body | startswith("### hullctl check")))
+                | .body | capture("<!-- planId: (?<id>[0-9a-f]+) -->\\s*\\z").id' | tail -n 1)
+            fi
+          fi
+          if [[ -z $PLAN_ID ]]; then
+            exec hullctl check --yes -o markdown >>"$GITHUB_STEP_SUMMARY"
+          fi
+          exec hullctl converge --yes --lock-timeout 10m --approve "$PLAN_ID" -o markdown >>"$GITHUB_STEP_SUMMARY"

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Deadline, Fetching, Selecting};
+use super::flags::{Deadline, Fetching, Selecting, Showing};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::{Options, check};
@@ -12,11 +12,14 @@ Exits 0 if the cluster is in sync, and 2 if there are changes.
 
 Examples:
   hullctl check
+  hullctl check --diff
   hullctl check --only worker -o json
   hullctl check -o markdown > comment.md")]
 pub struct Args {
     #[command(flatten)]
     selecting: Selecting,
+    #[command(flatten)]
+    showing: Showing,
     #[command(flatten)]
     deadline: Deadline,
     #[command(flatten)]
@@ -25,7 +28,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.selecting.on(Options::default());
+        let options = self.showing.on(app, self.selecting.on(Options::default()), false);
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(check(&self.fetching.on(self.deadline.on(session)), &cluster, &options).await.report)

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Approving, Changing, Selecting};
+use super::flags::{Approving, Changing, Selecting, Showing};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::converge;
@@ -11,7 +11,7 @@ use crate::operation::converge;
 Examples:
   hullctl converge         # show the changes, and ask
   hullctl converge --yes   # in CI: apply all but destructive changes
-  hullctl converge --yes --approve 3f9a1c0b7d2e4a65   # and those of this ID
+  hullctl converge --yes --approve 3f9a1c0b7d2e4a65   # only what `check` showed
   hullctl converge --replace demo-worker-1            # give it a new machine")]
 pub struct Args {
     #[command(flatten)]
@@ -20,11 +20,13 @@ pub struct Args {
     approving: Approving,
     #[command(flatten)]
     selecting: Selecting,
+    #[command(flatten)]
+    showing: Showing,
 }
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.selecting.on(self.approving.on(self.changing.options()));
+        let options = self.showing.on(app, self.selecting.on(self.approving.on(self.changing.options())), true);
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(converge(&self.changing.on(session), &cluster, &options).await)

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::Changing;
+use super::flags::{Changing, Showing};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::destroy;
@@ -16,11 +16,13 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     changing: Changing,
+    #[command(flatten)]
+    showing: Showing,
 }
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.changing.options();
+        let options = self.showing.on(app, self.changing.options(), true);
         let report = async { Ok(destroy(&self.changing.on(app.store_session().await?), &options).await) };
         conclude(app, "destroy", &options, report.await)
     }

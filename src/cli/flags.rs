@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::global::{App, Format};
+use super::ui::Preferences;
 use crate::config::duration;
 use crate::operation::{Options, Session};
 use crate::schedule::Destructive;
@@ -75,7 +77,8 @@ impl Changing {
 #[derive(clap::Args)]
 #[group(multiple = false)]
 pub struct Approving {
-    /// Apply the destructive changes if they are those that `check` reported under this ID
+    /// A plan ID from `check`: apply the changes that it showed, and no others. Or an approval ID, which pins only
+    /// the destructive ones
     #[arg(long, value_name = "ID")]
     approve: Option<String>,
     /// Apply whatever destructive changes there are
@@ -118,5 +121,22 @@ impl Selecting {
     pub fn on(&self, options: Options) -> Options {
         let (only, replace) = (self.only.clone(), self.replace.clone());
         Options { only, replace, skip_hooks: self.skip_hooks, upgrade_plugins: self.upgrade_plugins, ..options }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Showing {
+    /// Show each attribute's old and new value; with -o json, add them to the report
+    #[arg(long)]
+    diff: bool,
+}
+
+impl Showing {
+    /// `may_ask`: the command has questions, at which the operator can ask for the diff.
+    pub fn on(&self, app: &App, options: Options, may_ask: bool) -> Options {
+        let dismisses_destructive = options.destructive == Destructive::Dismiss;
+        app.terminal.prefer(Preferences { diff: self.diff, dismisses_destructive });
+        let will_ask = may_ask && !options.yes && app.terminal.can_ask();
+        Options { diff: self.diff || app.global.output == Format::Markdown || will_ask, ..options }
     }
 }

@@ -1,6 +1,7 @@
 //! What a command found and did. As JSON this is a public contract: add to it, and rename nothing.
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::engine::{Action, Change};
 use crate::error::{Code, Coded};
@@ -81,12 +82,31 @@ pub struct ChangeReport {
     pub action: Action,
     pub attributes: Vec<String>,
     pub drifted: bool,
+    /// With [`Options::diff`](super::Options::diff), the whole object as it is; null for a creation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    /// Likewise, as it will be. In both, words stand for what is unknown or sensitive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+}
+
+impl ChangeReport {
+    pub fn with_values(change: &Change) -> Self {
+        Self { before: Some(change.before.shown()), after: Some(change.after.shown()), ..change.into() }
+    }
 }
 
 impl From<&Change> for ChangeReport {
     fn from(change: &Change) -> Self {
         let attributes = change.attributes.iter().map(|attribute| attribute.name.clone()).collect();
-        Self { address: change.address.clone(), action: change.action, attributes, drifted: change.drifted }
+        Self {
+            address: change.address.clone(),
+            action: change.action,
+            attributes,
+            drifted: change.drifted,
+            before: None,
+            after: None,
+        }
     }
 }
 

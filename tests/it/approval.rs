@@ -83,7 +83,8 @@ fn an_approval_id_covers_what_a_stopped_run_left(engine: &str) {
 fn a_terminal_gets_one_question_and_another_for_destructive_units(engine: &str) {
     let project = with_both_kinds_of_change(engine);
     let (machines, store) = (project.node_outputs("machine_id"), project.tree(".hullctl"));
-    project.converse("converge", &[("Apply the changes to 1 unit", "n")]).exits(2).says("2 workers: replace");
+    let declined = project.converse("converge", &[("Apply the changes to demo-master-0?", "n")]).exits(2);
+    declined.says("2 workers: replace").says("The destructive changes to 2 units get a second question");
     assert_eq!(project.tree(".hullctl"), store);
 
     project

@@ -6,22 +6,25 @@ use serde_json::Value;
 use crate::support::project::{Project, first_engine};
 
 #[test]
-fn a_comment_has_the_changes_and_an_approval_id_that_applies_them() {
+fn a_comment_has_the_changes_and_a_plan_id_that_applies_them() {
     let project = Project::local(first_engine(), 1, 2, "").bootstrapped();
     project.edit("master-1", "master-1, tags: {team: '@all <b>`x`'}");
     project.edit("worker-1", "worker-2");
     let comment = project.run("check -o markdown").exits(2).stdout;
     let id = regex::Regex::new("--approve ([0-9a-f]+)").unwrap().captures(&comment).unwrap()[1].to_owned();
-    assert_snapshot!(comment.replace(&id, "[id]"), @r#"
+    let any_id = regex::Regex::new("[0-9a-f-]{36}|[0-9a-f]{16}").unwrap();
+    assert_snapshot!(any_id.replace_all(&comment, "[id]"), @r#"
     ### hullctl check: destructive changes need approval
 
     Of 4 units: 3 to change, 1 in sync.
 
-    The approval ID is `[id]`. To apply exactly these destructive changes:
+    The plan ID is `[id]`. To apply exactly these changes:
 
     ```text
     hullctl converge --yes --approve [id]
     ```
+
+    The destructive ones alone have the approval ID `[id]`.
 
     #### Destructive
 
@@ -32,6 +35,45 @@ fn a_comment_has_the_changes_and_an_approval_id_that_applies_them() {
 
     - **`demo-master-0`**
       - `` update terraform_data.tags, because input.team changed from null to @all <b>`x` ``
+
+    #### Diff
+
+    <details><summary>
+
+    `2 workers`: `demo-worker-0, demo-worker-1`
+
+    </summary>
+
+    ```diff
+    @@ replace terraform_data.machine @@
+    !   triggers_replace = { # forces replacement
+    !     image = "worker-1" -> "worker-2"
+          # (2 unchanged attributes hidden)
+        }
+    !   id = <id> -> (known after apply)
+        # (1 unchanged attribute hidden)
+    @@ each node's own values @@
+        demo-worker-0: <id> "[id]"
+        demo-worker-1: <id> "[id]"
+    ```
+
+    </details>
+
+    <details><summary>
+
+    `demo-master-0`
+
+    </summary>
+
+    ```diff
+    @@ update terraform_data.tags @@
+    +   input = {team = "@all <b>`x`"}
+        # (1 unchanged attribute hidden)
+    ```
+
+    </details>
+
+    <!-- planId: [id] -->
     "#);
     assert_snapshot!(project.run(&format!("converge --yes --approve {id} -o markdown")).exits(0).stdout, @r#"
     ### hullctl converge: in sync

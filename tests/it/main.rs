@@ -7,6 +7,7 @@ mod aws;
 mod ci_output;
 mod cluster_file;
 mod crash;
+mod diff;
 mod executor;
 mod failures;
 mod first_minutes;

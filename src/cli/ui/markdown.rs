@@ -1,20 +1,25 @@
 //! A report as a pull-request comment. Whatever comes from a file, a cloud or a hook is set as code, in which nothing
 //! is a link, a mention or markup.
 
-use super::conclusion::{awaited_approval, errors, tally};
-use super::summary::{Fold, fold};
-use super::text::{listed, printable};
+use super::diff::{self, Diff};
+use super::findings::{Invocation, errors};
+use super::summary::{DELETES_DATA, Fold, fold, remarks};
+use super::text::{counted, printable};
 use crate::error::Coded;
 use crate::operation::{Report, Status};
 
 /// GitHub refuses a comment of more than 65,536 characters. These leave room for what the workflow adds.
+const ROOM: usize = 62_000;
 const ROOM_FOR_ERRORS: usize = 15_000;
 const ROOM_FOR_NOTES: usize = 5_000;
 const ROOM_FOR_CHANGES: usize = 35_000;
+/// What a diff needs beside its title and lines.
+const FRAME_OF_A_DIFF: usize = 300;
+const LEAST_ROOM_FOR_A_DIFF: usize = 4_000;
 const LONGEST_TEXT: usize = 1_500;
 
-/// `next` is the command that applies what the report has left.
-pub fn render(command: &str, next: &str, report: &Report) -> String {
+pub fn render(invocation: &Invocation, report: &Report) -> String {
+    let (command, plan_id) = (invocation.command, invocation.offered_plan(report));
     let verdict = match report.status {
         Status::InSync if command == "destroy" => "done",
         Status::InSync => "in sync",
@@ -23,10 +28,12 @@ pub fn render(command: &str, next: &str, report: &Report) -> String {
         Status::Error => "failed",
     };
     let mut blocks = vec![format!("### hullctl {command}: {verdict}")];
-    blocks.extend(tally(command, report));
-    if let Some(id) = awaited_approval(command, report) {
-        let apply = fenced(&format!("{next} --approve {id}"));
-        blocks.push(format!("The approval ID is `{id}`. To apply exactly these destructive changes:\n\n{apply}"));
+    blocks.extend(invocation.tally(report));
+    if let Some(id) = plan_id {
+        let apply = fenced(&format!("{} --approve {id}", invocation.next_command));
+        blocks.push(format!("The plan ID is `{id}`. To apply exactly these changes:\n\n{apply}"));
+        let approval = report.approval_id.iter();
+        blocks.extend(approval.map(|id| format!("The destructive ones alone have the approval ID `{id}`.")));
     }
     blocks
         .extend(within(ROOM_FOR_ERRORS, errors(report).iter().map(|(units, error)| describe(units.as_deref(), error))));
@@ -34,14 +41,50 @@ pub fn render(command: &str, next: &str, report: &Report) -> String {
     let warnings = summary.warnings.iter().map(|warning| format!("**Warning:** {}", code(warning)));
     let notes = report.notes.iter().map(|note| format!("**Note:** {}", code(note)));
     blocks.extend(within(ROOM_FOR_NOTES, warnings.chain(notes)));
-    blocks.extend(within(ROOM_FOR_CHANGES, changes(&fold(summary))));
-    if !summary.deferred.is_empty() {
-        blocks.push(format!(
-            "#### Deferred until the base's outputs have changed\n\n{}",
-            code(&listed(&summary.deferred))
-        ));
-    }
+    let folds = fold(summary);
+    blocks.extend(within(ROOM_FOR_CHANGES, changes(&folds)));
+    blocks.extend(remarks(summary).iter().map(|(title, units)| format!("#### {title}\n\n{}", code(units))));
+    let used: usize = blocks.iter().map(|block| block.len() + 2).sum();
+    blocks.extend(diffs(&folds, ROOM.saturating_sub(used)));
+    // For a workflow to read. No text from elsewhere can be the last line.
+    blocks.extend(plan_id.map(|id| format!("<!-- planId: {id} -->")));
     blocks.join("\n\n") + "\n"
+}
+
+/// The worst first. Each may take half of the room that is left, so that a long one doesn't crowd out the others.
+fn diffs(folds: &[Fold], mut room: usize) -> Vec<String> {
+    let mut diffs = diff::of(folds);
+    diffs.sort_by_key(|diff| std::cmp::Reverse(diff.units.section));
+    let mut blocks = Vec::from_iter((!diffs.is_empty()).then(|| "#### Diff".to_owned()));
+    for (at, diff) in diffs.iter().enumerate() {
+        if room < LEAST_ROOM_FOR_A_DIFF {
+            blocks.push(left_out(diffs.len() - at, "more diff"));
+            break;
+        }
+        let block = folded(diff, if at + 1 == diffs.len() { room } else { room / 2 });
+        room = room.saturating_sub(block.len() + 2);
+        blocks.push(block);
+    }
+    blocks
+}
+
+fn folded(diff: &Diff, room: usize) -> String {
+    let names = diff.units.names().map(|names| format!(": {}", code(&names))).unwrap_or_default();
+    // Markdown, and so code, is read within <summary> only after an empty line.
+    let title = format!("<summary>\n\n{}{names}\n\n</summary>", code(&diff.units.subject()));
+    let mut room = room.saturating_sub(title.len() + FRAME_OF_A_DIFF);
+    let mut lines: Vec<_> = diff.patch_lines().map(|line| printable(&line).replace('\n', " ")).collect();
+    let ticks = ticks(&lines.concat(), 3);
+    room = room.saturating_sub(2 * ticks.len());
+    let shown = lines.iter().take_while(|line| room.checked_sub(line.len() + 1).map(|left| room = left).is_some());
+    let hidden = lines.split_off(shown.count()).len();
+    let code = if lines.is_empty() { String::new() } else { format!("{ticks}diff\n{}\n{ticks}\n\n", lines.join("\n")) };
+    let cut = if hidden > 0 { format!("\n\n{}", left_out(hidden, "more line")) } else { String::new() };
+    format!("<details>{title}\n\n{code}</details>{cut}")
+}
+
+fn left_out(count: usize, noun: &str) -> String {
+    format!("**No room here for {}.** `--diff` shows all.", counted(count, noun))
 }
 
 /// The worst first, so that what doesn't fit is what matters least.
@@ -53,6 +96,8 @@ fn changes(folds: &[Fold]) -> Vec<String> {
             let names = fold.names().map(|names| format!(": {}", code(&names))).unwrap_or_default();
             let lines = within(ROOM_FOR_CHANGES / 2, fold.changes().iter().map(|change| code(change)));
             let lines: String = lines.iter().map(|line| format!("\n  - {line}")).collect();
+            let lost = fold.lost_data().map(|lost| format!("\n  - **{DELETES_DATA}** {}.", code(&lost)));
+            let lines = lines + &lost.unwrap_or_default();
             blocks.push(format!("- **{}**{names}{lines}", code(&fold.subject())));
         }
     }
@@ -101,11 +146,38 @@ fn shortened(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::{Action, Change};
+    use crate::cli::ui::summary::tests::entry;
+    use crate::engine::{Action, Change, PlanValue};
     use crate::error::Code;
     use crate::operation::{UnitReport, UnitStatus};
-    use crate::runner::{Intent, SummaryEntry};
-    use crate::schedule::{Class, Proposal};
+
+    fn comment(report: &Report) -> String {
+        render(
+            &Invocation { command: "check", is_preview: true, next_command: "hullctl converge --yes".into() },
+            report,
+        )
+    }
+
+    fn setting(address: String, action: Action, value: &str) -> Change {
+        let after = PlanValue::from(&serde_json::json!({"größe": value}));
+        Change { before: PlanValue::NULL, after, ..Change::plain(address, action, vec!["größe".into()]) }
+    }
+
+    #[test]
+    fn a_long_diff_is_cut_outside_its_fold_and_leaves_room_for_the_next() {
+        let mut report = Report::default();
+        let values = ["```\n</details>\u{7}\n".repeat(9000), "`".repeat(70_000), "short".to_owned()];
+        let changes =
+            values.iter().enumerate().map(|(at, value)| entry(at, setting(format!("a.b{at}"), Action::Update, value)));
+        report.summary.entries.extend(changes);
+        let comment = comment(&report);
+        assert!(comment.len() < 64_000, "{}", comment.len());
+        for kept in
+            ["````diff\n@@ update a.b0 @@", "+     </details>\\u{7}\n", "</details>\n\n**No room here for", "\"short\""]
+        {
+            assert!(comment.contains(kept), "{kept}");
+        }
+    }
 
     #[test]
     fn text_cannot_end_the_code_that_holds_it() {
@@ -115,14 +187,11 @@ mod tests {
 
     #[test]
     fn five_thousand_nodes_that_all_differ_fit_in_a_comment_with_the_worst_first() {
-        let mut report = Report { approval_id: Some("0123456789abcdef".into()), ..Report::default() };
+        let mut report = Report { plan_id: Some("0123456789abcdef".into()), ..Report::default() };
         for index in 0..5000 {
             let unit = format!("demo-worker-{index}");
-            let (action, class) =
-                if index == 4999 { (Action::Replace, Class::Destructive) } else { (Action::Update, Class::Harmless) };
-            let change = Change::plain(format!("disk.data[{index}]"), action, vec!["größe".into()]);
-            let proposal = Proposal { unit: unit.clone(), changes: vec![(change, class)], ..Proposal::default() };
-            report.summary.entries.push(SummaryEntry { proposal, node: None, intent: Intent::Change });
+            let action = if index == 4999 { Action::Replace } else { Action::Update };
+            report.summary.entries.push(entry(index, setting(format!("disk.data[{index}]"), action, "1")));
             report.summary.warnings.push(format!("{unit} is being applied by another run."));
             let error = Some(Coded::new(Code::Engine, format!("{index} {}", "ü`".repeat(600))));
             let (status, changes) = (UnitStatus::Error, Vec::new());
@@ -136,9 +205,15 @@ mod tests {
                 seconds: 0.0,
             });
         }
-        let comment = render("check", "hullctl converge --yes", &report);
+        let comment = comment(&report);
         assert!(comment.len() < 64_000, "{}", comment.len());
-        for kept in ["--approve 0123456789abcdef", "replace disk.data[4999]", "more don't fit here"] {
+        for kept in [
+            "--approve 0123456789abcdef",
+            "replace disk.data[4999]",
+            "more don't fit here",
+            "@@ replace disk.data[4999]",
+            "more diffs",
+        ] {
             assert!(comment.contains(kept), "{kept}");
         }
     }

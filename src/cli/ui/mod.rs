@@ -1,8 +1,11 @@
 //! What the operator sees.
 
 mod conclusion;
+mod diff;
+mod findings;
 mod log;
 mod markdown;
+mod questions;
 mod rounds;
 mod summary;
 mod terminal;
@@ -12,5 +15,5 @@ pub mod yaml;
 pub use conclusion::{conclude, print_error, print_usage};
 pub use log::{LogFormat, start as start_log};
 pub use rounds::Rounds;
-pub use terminal::Terminal;
+pub use terminal::{Preferences, Terminal};
 pub use text::{Text, counted, print_bytes, print_json, wrapped};

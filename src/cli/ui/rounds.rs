@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::conclusion::{advice, next_command, print_errors, tally};
+use super::conclusion::{advice, print_errors};
+use super::findings::Invocation;
 use super::{Text, print_bytes, summary};
 use crate::cli::global::{Format, Global};
 use crate::operation::{Options, Report};
@@ -26,11 +27,12 @@ impl Rounds {
 
     fn text(&mut self, global: &Global, report: &Report) -> Text {
         let command = if report.units.iter().any(|unit| unit.outcome.is_some()) { "converge" } else { "check" };
-        let tally = tally(command, report).unwrap_or_else(|| "The round has failed.".to_owned());
+        let invocation = Invocation::new(global, command, &Options::default());
+        let tally = invocation.tally(report).unwrap_or_else(|| "The round has failed.".to_owned());
         let mut text = Text::default();
         text.heading(format!("{:.0} {tally}", jiff::Timestamp::now()));
         let mut findings = summary::render(&report.summary).fitted(&console::Term::stdout());
-        findings.append(advice(command, &next_command(global, command, &Options::default()), report));
+        findings.append(advice(&invocation, report));
         if std::mem::replace(&mut self.told, findings.plain()) != self.told {
             text.append(findings);
         }

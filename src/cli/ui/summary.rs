@@ -1,16 +1,16 @@
 //! A command's findings in words, with like changes folded together and destructive ones set apart.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-
 use console::Style;
 
 use super::Text;
-use super::text::{counted, listed};
+use super::text::{counted, grouped, listed};
 use crate::config::MASTERS;
-use crate::engine::{Action, Change, Detail};
+use crate::engine::{Action, Change, Detail, Reason};
 use crate::runner::{Intent, Summary, SummaryEntry};
-use crate::schedule::Class;
+use crate::schedule::{Class, Proposal};
+
+/// Goes before [`Fold::lost_data`].
+pub const DELETES_DATA: &str = "This deletes data for good: all that is stored on";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
@@ -23,7 +23,7 @@ pub enum Section {
 /// Units of one group that change alike.
 pub struct Fold<'a> {
     pub section: Section,
-    entries: Vec<&'a SummaryEntry>,
+    pub entries: Vec<&'a SummaryEntry>,
 }
 
 impl Section {
@@ -36,7 +36,7 @@ impl Section {
         }
     }
 
-    fn of(entry: &SummaryEntry) -> Self {
+    pub fn of(entry: &SummaryEntry) -> Self {
         match (entry.proposal.class(), entry.intent) {
             (Some(Class::Destructive), _) => Self::Destructive,
             (_, Intent::Create) => Self::Create,
@@ -70,33 +70,40 @@ pub fn render(summary: &Summary) -> Text {
                 }
             }
             names.into_iter().for_each(|names| text.styled(Style::new().dim(), format!("    ({names})")));
+            if let Some(addresses) = fold.lost_data() {
+                text.styled(Style::new().red().bold(), format!("    {DELETES_DATA} {addresses}."));
+            }
         }
     }
-    if !summary.deferred.is_empty() {
-        text.heading("Deferred until the base's outputs have changed:");
-        text.line(format!("  {}", listed(&summary.deferred)));
+    for (title, units) in remarks(summary) {
+        text.heading(format!("{title}:"));
+        text.line(format!("  {units}"));
     }
     summary.warnings.iter().for_each(|warning| text.styled(Style::new().yellow(), format!("Warning: {warning}")));
     text
 }
 
+/// What holds for some of the units besides their changes, each with their names.
+pub fn remarks(summary: &Summary) -> Vec<(&'static str, String)> {
+    let those = |holds: fn(&Proposal) -> bool| {
+        let proposals = summary.entries.iter().map(|entry| &entry.proposal);
+        proposals.filter(|proposal| holds(proposal)).map(|proposal| proposal.unit.clone()).collect::<Vec<_>>()
+    };
+    let remarks = [
+        ("Changed by new templates, not by the cluster file", those(|one| one.from_new_templates)),
+        ("May change further, once the base's new outputs are known", those(|one| one.provisional)),
+        ("Deferred until the base's outputs have changed", summary.deferred.clone()),
+    ];
+    remarks.into_iter().filter(|(_, units)| !units.is_empty()).map(|(title, units)| (title, listed(&units))).collect()
+}
+
 /// By section, and within one in the cluster's order.
 pub fn fold(summary: &Summary) -> Vec<Fold<'_>> {
-    let groups = grouped(&summary.entries, |entry| shape(entry)).into_iter();
+    let has_work = |entry: &&SummaryEntry| entry.proposal.class().is_some() || entry.proposal.left_over;
+    let groups = grouped(summary.entries.iter().filter(has_work), |entry| shape(entry)).into_iter();
     let mut folds: Vec<_> = groups.map(|entries| Fold { section: Section::of(entries[0]), entries }).collect();
     folds.sort_by_key(|fold| fold.section);
     folds
-}
-
-/// Those that have the same key together, in the order in which each key first comes.
-pub fn grouped<T, K: Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
-    groups
 }
 
 /// The same for units that change alike.
@@ -107,7 +114,8 @@ fn shape(entry: &SummaryEntry) -> String {
         (&change.address, change.action, change.drifted, change.reason, names)
     });
     let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type));
-    format!("{:?}", (section, group, entry.intent, entry.proposal.left_over, changes.collect::<Vec<_>>()))
+    let Proposal { left_over, loses_data, .. } = &entry.proposal;
+    format!("{:?}", (section, group, entry.intent, left_over, loses_data, changes.collect::<Vec<_>>()))
 }
 
 impl Fold<'_> {
@@ -132,6 +140,11 @@ impl Fold<'_> {
     pub fn names(&self) -> Option<String> {
         let names: Vec<_> = self.entries.iter().map(|entry| &entry.proposal.unit).collect();
         (self.subject() != *names[0]).then(|| listed(&names))
+    }
+
+    /// The resources that hold data, and that each of the units loses.
+    pub fn lost_data(&self) -> Option<String> {
+        Some(&self.entries[0].proposal.loses_data).filter(|lost| !lost.is_empty()).map(|lost| listed(lost))
     }
 
     pub fn changes(&self) -> Vec<String> {
@@ -173,14 +186,67 @@ impl Fold<'_> {
                 None => format!("{} changed", attribute.name),
             })
             .collect();
-        let why = match (change.action, change.drifted) {
-            (Action::Create, true) => ", because it was deleted outside hullctl (drift)".to_owned(),
-            _ if change.clears_a_remnant() => ", which a failed creation has left".to_owned(),
-            (Action::Replace, _) if reasons.is_empty() => ", as asked for or along with another resource".to_owned(),
-            _ if reasons.is_empty() => String::new(),
-            (_, true) => format!(", because it was changed outside hullctl (drift): {}", reasons.join(", ")),
-            (_, false) => format!(", because {}", reasons.join(", ")),
+        let why = match (change.reason, change.drifted) {
+            (_, true) if change.action == Action::Create => "because it was deleted outside hullctl (drift)".to_owned(),
+            (Some(Reason::Tainted), _) => "which a failed creation has left".to_owned(),
+            (Some(Reason::Deposed), _) => "the old one that an unfinished replacement has left".to_owned(),
+            (Some(Reason::Requested), _) if reasons.is_empty() => "as asked for with --replace".to_owned(),
+            (Some(Reason::Triggered), _) if reasons.is_empty() => {
+                "because a resource in its replace_triggered_by changes".to_owned()
+            }
+            _ if reasons.is_empty() => return format!("{} {}", change.action, change.address),
+            (_, true) => format!("because it was changed outside hullctl (drift): {}", reasons.join(", ")),
+            (_, false) => format!("because {}", reasons.join(", ")),
         };
-        format!("{} {}{why}", change.action, change.address)
+        format!("{} {}, {why}", change.action, change.address)
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::store::NodeRecord;
+
+    /// A worker that has one change.
+    pub fn entry(index: usize, change: Change) -> SummaryEntry {
+        let class = if change.action == Action::Update { Class::Harmless } else { Class::Destructive };
+        let (unit, changes) = (format!("demo-worker-{index}"), vec![(change, class)]);
+        let node = NodeRecord {
+            group: "worker".into(),
+            index: index as u32,
+            zone: None,
+            machine_type: None,
+            max_unavailable: 1,
+        };
+        SummaryEntry {
+            proposal: Proposal { unit, changes, ..Proposal::default() },
+            node: Some(node),
+            intent: Intent::Change,
+        }
+    }
+
+    #[test]
+    fn a_summary_says_why_a_resource_goes_and_what_else_holds_for_its_unit() {
+        let reasons = [Reason::Requested, Reason::Triggered, Reason::Tainted, Reason::Deposed].into_iter().enumerate();
+        let each = reasons.map(|(index, reason)| {
+            let action = if reason == Reason::Deposed { Action::Delete } else { Action::Replace };
+            entry(index, Change { reason: Some(reason), ..Change::plain("disk.data".into(), action, Vec::new()) })
+        });
+        let mut entries: Vec<_> = each.collect();
+        entries[0].proposal.loses_data = vec!["disk.data".into()];
+        entries[1].proposal.from_new_templates = true;
+        entries[2].proposal.provisional = true;
+        insta::assert_snapshot!(render(&Summary { entries, ..Summary::default() }).plain(), @r#"
+        Destructive:
+          demo-worker-0: replace disk.data, as asked for with --replace
+            This deletes data for good: all that is stored on disk.data.
+          demo-worker-1: replace disk.data, because a resource in its replace_triggered_by changes
+          demo-worker-2: replace disk.data, which a failed creation has left
+          demo-worker-3: delete disk.data, the old one that an unfinished replacement has left
+        Changed by new templates, not by the cluster file:
+          demo-worker-1
+        May change further, once the base's new outputs are known:
+          demo-worker-2
+        "#);
     }
 }

@@ -7,27 +7,39 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use dialoguer::{Confirm, Input};
+use dialoguer::Confirm;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use tracing::Level;
 
 use super::log::{self, LogFormat};
+use super::questions::{self, Answer};
 use super::text::{counted, listed, printable};
-use super::{Text, summary};
-use crate::runner::{Event, Operator, Phase, Question};
+use super::{Text, diff, summary};
+use crate::runner::{Event, Operator, Phase, Question, Summary};
 use crate::schedule::{Outcome, Topic};
 
 /// More would scroll off the screen; the others appear as these finish.
 const MOST_SPINNERS: usize = 15;
 const TICK: Duration = Duration::from_millis(120);
 
+/// What a command's flags say about its summaries and questions.
+#[derive(Clone, Copy, Default)]
+pub struct Preferences {
+    /// The full diff comes with each summary.
+    pub diff: bool,
+    pub dismisses_destructive: bool,
+}
+
 pub struct Terminal {
     bars: Option<MultiProgress>,
     /// By unit; the bar of the plans has the empty name.
     shown: Mutex<HashMap<String, ProgressBar>>,
     quiet: bool,
-    /// A summary that `--quiet` has held back, which a question needs after all.
+    preferences: Mutex<Preferences>,
+    /// The last one, which the questions are about.
+    summary: Mutex<Summary>,
+    /// What is said before the next question, such as a summary that `--quiet` has held back.
     withheld: Mutex<Text>,
     /// The terminal's mode while a prompt has changed it.
     mode: Mutex<Option<Termios>>,
@@ -44,7 +56,16 @@ impl Terminal {
         let draws = format == LogFormat::Text && !ProgressDrawTarget::stderr().is_hidden();
         let bars = draws.then(MultiProgress::new);
         log::start(format, level, bars.clone())?;
-        Ok(Arc::new(Self { bars, shown: Mutex::default(), quiet, withheld: Mutex::default(), mode: Mutex::default() }))
+        let (shown, preferences, summary, withheld, mode) = Default::default();
+        Ok(Arc::new(Self { bars, shown, quiet, preferences, summary, withheld, mode }))
+    }
+
+    pub fn prefer(&self, preferences: Preferences) {
+        *lock(&self.preferences) = preferences;
+    }
+
+    pub fn preferences(&self) -> Preferences {
+        *lock(&self.preferences)
     }
 
     pub fn can_ask(&self) -> bool {
@@ -69,11 +90,34 @@ impl Terminal {
         }
     }
 
-    async fn prompt(&self, interact: impl FnOnce() -> dialoguer::Result<bool> + Send + 'static) -> bool {
-        std::mem::take(&mut *lock(&self.withheld)).say();
+    /// Asks again each time that the operator has had the diff of `units`.
+    async fn ask_about(
+        &self,
+        units: &[String],
+        read: impl Fn() -> dialoguer::Result<Answer> + Clone + Send + 'static,
+    ) -> bool {
+        loop {
+            match self.prompt(read.clone()).await {
+                Answer::ShowDiff => {
+                    let mut asked = lock(&self.summary).clone();
+                    asked.entries.retain(|entry| units.contains(&entry.proposal.unit));
+                    let diff = diff::render(&summary::fold(&asked));
+                    *lock(&self.withheld) =
+                        if diff.is_empty() { Text::of("There are no values to show.") } else { diff };
+                }
+                answer => return answer == Answer::Yes,
+            }
+        }
+    }
+
+    async fn prompt<T: Default + Send + 'static>(
+        &self,
+        interact: impl FnOnce() -> dialoguer::Result<T> + Send + 'static,
+    ) -> T {
         *lock(&self.mode) = tcgetattr(std::io::stdin()).ok();
         // Spinners of other units would draw over the question.
         self.bars.iter().for_each(|bars| (_, ()) = (bars.clear(), bars.set_draw_target(ProgressDrawTarget::hidden())));
+        std::mem::take(&mut *lock(&self.withheld)).say();
         log::set_in_prompt(true);
         let answer = tokio::task::spawn_blocking(interact).await;
         self.bars.iter().for_each(|bars| bars.set_draw_target(ProgressDrawTarget::stderr()));
@@ -84,7 +128,7 @@ impl Terminal {
                 answer
             }
             // Ctrl-C comes as this error, a moment before its signal.
-            _ => (tokio::time::sleep(Duration::from_millis(200)).await, false).1,
+            _ => (tokio::time::sleep(Duration::from_millis(200)).await, T::default()).1,
         }
     }
 
@@ -111,12 +155,16 @@ impl Terminal {
         lock(&self.shown).get(unit).into_iter().for_each(|bar| bar.set_message(printable(doing)));
     }
 
-    fn show_summary(&self, text: Text) {
+    fn show_summary(&self, found: Summary) {
+        let mut text = if self.preferences().diff { diff::render(&summary::fold(&found)) } else { Text::default() };
+        let words = summary::render(&found);
+        text.append(if log::is_json() { words } else { words.fitted(&console::Term::stderr()) });
+        *lock(&self.summary) = found;
         match &self.bars {
             _ if text.is_empty() => {}
             _ if self.quiet => *lock(&self.withheld) = text,
             _ if log::is_json() => tracing::info!("{}", text.plain().trim_end()),
-            Some(bars) => bars.suspend(|| text.fitted(&console::Term::stderr()).say()),
+            Some(bars) => bars.suspend(|| text.say()),
             None => text.say(),
         }
     }
@@ -137,7 +185,7 @@ impl Operator for Terminal {
                     self.hide("");
                 }
             }
-            Event::Summary(found) => self.show_summary(summary::render(&found)),
+            Event::Summary(found) => self.show_summary(found),
             Event::Progress { unit, doing } => self.progress(&unit, &doing),
             Event::Finished { unit, outcome, error, took } => {
                 self.hide(&unit);
@@ -161,10 +209,8 @@ impl Operator for Terminal {
 
     async fn confirm(&self, question: Question) -> bool {
         let prompt = match question {
-            Question::Apply { phase: Phase::Destroy, prefix, .. } => {
-                let prompt = format!("To destroy all of this, type the cluster's prefix, {prefix}");
-                let typed = move || Input::<String>::new().with_prompt(prompt).allow_empty(true).interact();
-                return self.prompt(move || Ok(typed()?.trim() == prefix)).await;
+            Question::Apply { phase: Phase::Destroy, prefix, units, .. } => {
+                return self.ask_about(&units, move || questions::typed_prefix(&prefix)).await;
             }
             Question::Apply { topic: Topic::LeftOverState, units, .. } => {
                 format!(
@@ -173,10 +219,14 @@ impl Operator for Terminal {
                 )
             }
             Question::Apply { topic: Topic::Changes, units, .. } => {
-                format!("Apply the changes to {}?", counted(units.len(), "unit"))
+                let dismisses = self.preferences().dismisses_destructive;
+                let (notice, question) = questions::about_changes(&lock(&self.summary), &units, dismisses);
+                notice.into_iter().for_each(|notice| lock(&self.withheld).line(notice));
+                return self.ask_about(&units, move || questions::yes_no_or_diff(&question)).await;
             }
             Question::Apply { topic: Topic::DestructiveChanges, units, .. } => {
-                format!("Apply the destructive changes to {}?", counted(units.len(), "unit"))
+                let question = format!("Apply the destructive changes to {}?", counted(units.len(), "unit"));
+                return self.ask_about(&units, move || questions::yes_no_or_diff(&question)).await;
             }
             Question::RollBack => {
                 "The bootstrap failed, and can be resumed. Roll back instead, and destroy what it has made?".to_owned()

@@ -1,5 +1,7 @@
 //! Writing to the terminal. Text from files, clouds and hooks never reaches it as control characters.
 
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -150,4 +152,15 @@ pub fn listed<S: AsRef<str>>(names: &[S]) -> String {
     let shown: Vec<_> = names.iter().take(MOST).map(AsRef::as_ref).collect();
     let more = if names.len() > MOST { format!(" and {} more", names.len() - MOST) } else { String::new() };
     shown.join(", ") + &more
+}
+
+/// Those that have the same key together, in the order in which each key first comes.
+pub fn grouped<T, K: Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
 }

@@ -1,0 +1,85 @@
+//! What a report comes to, in the words that every format shares.
+
+use super::text::{counted, grouped, listed};
+use crate::cli::global::{Global, quoted};
+use crate::error::Coded;
+use crate::operation::{Options, Report, Status, UnitStatus};
+use crate::schedule::Outcome;
+
+/// The command that made a report.
+pub struct Invocation<'a> {
+    pub command: &'a str,
+    /// It only looks: a check, or a dry run.
+    pub is_preview: bool,
+    /// The command line that applies what the report has left, with the flags that chose it.
+    pub next_command: String,
+}
+
+impl<'a> Invocation<'a> {
+    pub fn new(global: &Global, command: &'a str, options: &Options) -> Self {
+        let mut next_command = global.command_line(if command == "check" { "converge" } else { command });
+        for (flag, names) in [("--only", &options.only), ("--replace", &options.replace)] {
+            next_command.extend(names.iter().map(|name| format!(" {flag} {}", quoted(name))));
+        }
+        let switches = [(" --skip-hooks", options.skip_hooks), (" --upgrade-plugins", options.upgrade_plugins)];
+        next_command.extend(switches.iter().filter(|(_, on)| *on).map(|(flag, _)| *flag));
+        Self { command, is_preview: command == "check", next_command: next_command + " --yes" }
+    }
+
+    /// One line on how the units stand.
+    pub fn tally(&self, report: &Report) -> Option<String> {
+        let units = &report.units;
+        let all = counted(units.len(), "unit");
+        let of_all = |counts: &[(usize, &str)]| {
+            let some = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+            format!("Of {all}: {}.", some.collect::<Vec<_>>().join(", "))
+        };
+        let found = |status| units.iter().filter(|unit| unit.status == status).count();
+        let ended = |outcome| units.iter().filter(|unit| unit.outcome == Some(outcome)).count();
+        Some(match self.command {
+            _ if units.is_empty() => return None,
+            // A refusal's own message says that nothing was changed.
+            _ if report.error.is_some() && ended(Outcome::NotStarted) + ended(Outcome::Unchanged) == units.len() => {
+                return None;
+            }
+            _ if report.status == Status::InSync && found(UnitStatus::Ok) == units.len() => {
+                format!("In sync: {all}, nothing to change.")
+            }
+            _ if self.is_preview => {
+                let [failed, busy, ok, unchecked] =
+                    [UnitStatus::Error, UnitStatus::Busy, UnitStatus::Ok, UnitStatus::Unchecked].map(found);
+                of_all(&[
+                    (units.len() - failed - busy - ok - unchecked, "to change"),
+                    (failed, "failed"),
+                    (busy, "being applied"),
+                    (ok, "in sync"),
+                    (unchecked, "not checked"),
+                ])
+            }
+            "destroy" if report.status == Status::InSync => format!("Destroyed: {all}."),
+            "bootstrap" if report.status == Status::InSync => format!("The cluster is complete: {all}."),
+            _ => of_all(&[
+                (ended(Outcome::Applied), "applied"),
+                (ended(Outcome::Unchanged), "unchanged"),
+                (ended(Outcome::Skipped), "skipped"),
+                (ended(Outcome::Failed), "failed"),
+                (ended(Outcome::NotStarted), "not started"),
+            ]),
+        })
+    }
+
+    /// The plan ID, if the changes that it pins wait for the operator.
+    pub fn offered_plan<'r>(&self, report: &'r Report) -> Option<&'r str> {
+        let is_awaited = self.is_preview || report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
+        report.plan_id.as_deref().or(report.approval_id.as_deref()).filter(|_| is_awaited && self.command != "destroy")
+    }
+}
+
+/// Each error with the units that failed alike, and then the command's own.
+pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
+    let alike = grouped(report.failures(), |(_, error)| error.message.clone()).into_iter().map(|failures| {
+        let (units, errors): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
+        (Some(listed(&units)), errors[0])
+    });
+    alike.chain(report.own_error().map(|error| (None, error))).collect()
+}
