@@ -7,6 +7,7 @@ pub mod error;
 pub mod files;
 mod gzip;
 pub mod kubernetes;
+mod logs;
 pub mod operation;
 pub mod pod;
 pub mod runner;

@@ -198,7 +198,12 @@ impl Session {
             each.push(Arc::new(KubernetesHook::new(section.kubeconfig, section.context, timeout)));
         }
         if [&commands.before, &commands.ready, &commands.after].iter().any(|command| command.is_some()) {
-            each.push(Arc::new(CommandHook { commands, dir: cluster.address.dir.clone(), timeout }));
+            each.push(Arc::new(CommandHook {
+                commands,
+                dir: cluster.address.dir.clone(),
+                timeout,
+                logs: self.driver.folders.logs(),
+            }));
         }
         each.extend(self.hooks.iter().cloned());
         Hooks { each, timeout }

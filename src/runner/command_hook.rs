@@ -1,28 +1,33 @@
 //! The cluster file's `hooks`: shell commands, which get their values through the environment and standard input.
 
-use std::io::{Read, Seek, Write};
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use async_trait::async_trait;
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
+use tempfile::SpooledTempFile;
 use tokio_util::sync::CancellationToken;
 
 use super::hook::{Hook, HookNode, NodeAction, Readiness};
+use super::script::{self, Ending};
 use crate::config::HooksSection;
-use crate::error::{Code, Coded, fail};
+use crate::error::{Code, Coded};
+use crate::logs::{self, Capped};
 
 const LINES_QUOTED: usize = 10;
-/// How long a command may take to end after SIGTERM.
-const GRACE: Duration = Duration::from_secs(5);
+const BYTES_QUOTED: usize = 4096;
+/// More of a command's output waits on disk.
+const BYTES_IN_MEMORY: usize = 256 << 10;
 
 pub struct CommandHook {
     pub commands: HooksSection,
     /// Where they run.
     pub dir: PathBuf,
     pub timeout: Duration,
+    /// For the output of one that failed, if its error can't quote it all.
+    pub logs: PathBuf,
 }
 
 /// What a command is told beside the node.
@@ -32,71 +37,105 @@ struct Occasion {
     result: &'static str,
 }
 
-/// Kills a command's whole process group, unless the command has ended.
-struct Running(Option<Pid>);
-
-impl Running {
-    fn signal(&self, signal: Signal) {
-        self.0.into_iter().for_each(|group| _ = kill_process_group(group, signal));
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.signal(Signal::KILL);
-    }
-}
-
 impl CommandHook {
+    /// The inner error is the command's own answer. After an outer one it has given none.
     async fn run(
         &self,
         script: Option<&str>,
         node: &HookNode,
         occasion: Occasion,
         stop: &CancellationToken,
-    ) -> Result<()> {
-        let Some(script) = script else { return Ok(()) };
+    ) -> Result<Result<(), Coded>, Coded> {
+        let Some(script) = script else { return Ok(Ok(())) };
         let name = format!("hooks.{}", occasion.hook);
-        // Files and not pipes: a command needn't read its input, and may leave a child behind that keeps its output open.
-        let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut document = json!(node);
         document["action"] = json!(occasion.action);
-        writeln!(input, "{document}")?;
-        input.rewind()?;
+        let mut command = script::command(script);
+        command.current_dir(&self.dir).envs(environment(node, &occasion));
+        let mut output = Output::new(&self.logs);
+        let ending = script::run(command, format!("{document}\n").as_bytes(), &mut output, self.timeout, stop).await;
+        let ending = ending.map_err(|error| Coded::new(Code::Hook, format!("can't start {name}: {error:#}")))?;
 
-        let mut command = tokio::process::Command::new("/bin/sh");
-        command.arg("-c").arg(script).current_dir(&self.dir).envs(environment(node, &occasion)).process_group(0);
-        command.stdin(input).stdout(output.try_clone()?).stderr(output.try_clone()?);
-        let mut child = command.spawn().with_context(|| format!("can't start {name}"))?;
-        let mut running = Running(child.id().and_then(|id| Pid::from_raw(id as i32)));
-        let ended = match stop.run_until_cancelled(tokio::time::timeout(self.timeout, child.wait())).await {
-            Some(Ok(status)) => {
-                running.0 = None;
-                Some(status?)
-            }
-            cut_short => {
-                running.signal(Signal::TERM);
-                let _ = tokio::time::timeout(GRACE, child.wait()).await;
-                cut_short.map(|_| None).ok_or_else(Coded::interrupted)?
-            }
+        let ((quoted, is_all), mut whole) = (output.quote(), output.into_whole());
+        if let Some(whole) = whole.as_mut().filter(|_| tracing::enabled!(tracing::Level::DEBUG)) {
+            let _ = each_line(whole, |line| tracing::debug!(unit = node.name, "{}: {name}: {line}", node.name));
+        }
+        let failure = |what: &str| {
+            let keep = |mut whole: SpooledTempFile| {
+                whole.rewind().ok()?;
+                let name = format!("{}.{}", node.name, occasion.hook);
+                logs::keep(&self.logs, &name, |log| std::io::copy(&mut whole, log).map(drop))
+            };
+            let log = whole.filter(|_| !is_all).and_then(keep);
+            Coded { log, ..Coded::new(Code::Hook, format!("{name} {what}{quoted}")) }
         };
-
-        let mut bytes = Vec::new();
-        output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
-        let text = String::from_utf8_lossy(&bytes);
-        text.lines().for_each(|line| tracing::debug!(unit = node.name, "{}: {name}: {line}", node.name));
-        let last: Vec<_> = text.lines().rev().take(LINES_QUOTED).collect();
-        let quoted: String = last.iter().rev().map(|line| format!("\n  {line}")).collect();
-        match ended {
-            Some(status) if status.success() => Ok(()),
-            // The shell's codes for a command that it can't find or can't run.
-            Some(status) if matches!(status.code(), Some(126 | 127)) => fail!(Hook, "{name} could not be run{quoted}"),
-            Some(status) => bail!("{name} ended with {status}{quoted}"),
-            None => {
-                bail!("{name} was stopped after hooks.timeout, {}{quoted}", humantime::format_duration(self.timeout))
+        match ending {
+            Ending::Exited(status) => match status.code() {
+                Some(0) => Ok(Ok(())),
+                // The shell's codes for a command that it can't find or can't run.
+                Some(126 | 127) => Err(failure("could not be run")),
+                // Killed, as for lack of memory: the shell itself, or the command whose end it reports.
+                None | Some(137) => Err(failure(&format!("was killed, and ended with {status}"))),
+                Some(_) => Ok(Err(failure(&format!("ended with {status}")))),
+            },
+            Ending::TimedOut => {
+                let timeout = humantime::format_duration(self.timeout);
+                Ok(Err(failure(&format!("was stopped after hooks.timeout, {timeout}"))))
             }
+            Ending::Stopped => Err(Coded::interrupted()),
         }
     }
+}
+
+/// What a command has printed. However much that is, it takes little memory.
+struct Output {
+    /// `None` once the disk has refused it.
+    whole: Option<Capped<SpooledTempFile>>,
+    end: Vec<u8>,
+}
+
+impl Output {
+    fn new(logs: &Path) -> Self {
+        let _ = crate::files::create_folder(logs);
+        let spool = SpooledTempFile::new_in(BYTES_IN_MEMORY, logs);
+        // Less than a log holds, which would cut it again.
+        Self { whole: Some(Capped::new(spool, logs::LONGEST - (1 << 20))), end: Vec::new() }
+    }
+
+    /// The last lines, and whether there were no others.
+    fn quote(&self) -> (String, bool) {
+        let text = String::from_utf8_lossy(&self.end);
+        let earlier = text.lines().count().saturating_sub(LINES_QUOTED);
+        let quoted = text.lines().skip(earlier).map(|line| format!("\n  {line}")).collect();
+        (quoted, earlier == 0 && self.end.len() < BYTES_QUOTED)
+    }
+
+    fn into_whole(self) -> Option<SpooledTempFile> {
+        self.whole?.finish().ok()
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        logs::keep_end(&mut self.end, bytes, BYTES_QUOTED);
+        self.whole.take_if(|whole| whole.write_all(bytes).is_err());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A very long line comes in pieces.
+fn each_line(text: &mut SpooledTempFile, on_line: impl Fn(&str)) -> std::io::Result<()> {
+    text.rewind()?;
+    let (mut text, mut line) = (BufReader::new(text), Vec::new());
+    while text.by_ref().take(BYTES_IN_MEMORY as u64).read_until(b'\n', &mut line)? > 0 {
+        on_line(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']));
+        line.clear();
+    }
+    Ok(())
 }
 
 fn environment(node: &HookNode, occasion: &Occasion) -> [(&'static str, String); 10] {
@@ -119,7 +158,7 @@ fn environment(node: &HookNode, occasion: &Occasion) -> [(&'static str, String);
 impl Hook for CommandHook {
     async fn before(&self, node: &HookNode, action: NodeAction, stop: &CancellationToken) -> Result<()> {
         let occasion = Occasion { hook: "before", action: action.to_string(), result: "" };
-        self.run(self.commands.before.as_deref(), node, occasion, stop).await
+        Ok(self.run(self.commands.before.as_deref(), node, occasion, stop).await??)
     }
 
     fn checks_readiness(&self) -> bool {
@@ -129,12 +168,8 @@ impl Hook for CommandHook {
     async fn is_ready(&self, node: &HookNode, applied: Option<NodeAction>) -> Result<Readiness> {
         let action = applied.map_or("probe".to_owned(), |action| action.to_string());
         let occasion = Occasion { hook: "ready", action, result: "" };
-        Ok(match self.run(self.commands.ready.as_deref(), node, occasion, &CancellationToken::new()).await {
-            Ok(()) => Readiness::Ready,
-            // That says nothing about the node.
-            Err(error) if Code::of(&error) == Code::Hook => return Err(error),
-            Err(error) => Readiness::NotReady(format!("{error:#}")),
-        })
+        let answer = self.run(self.commands.ready.as_deref(), node, occasion, &CancellationToken::new()).await?;
+        Ok(answer.map_or_else(|why| Readiness::NotReady(why.to_string()), |()| Readiness::Ready))
     }
 
     async fn after(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
@@ -144,6 +179,6 @@ impl Hook for CommandHook {
             (true, false) => "applied",
         };
         let occasion = Occasion { hook: "after", action: action.to_string(), result };
-        self.run(self.commands.after.as_deref(), node, occasion, &CancellationToken::new()).await
+        Ok(self.run(self.commands.after.as_deref(), node, occasion, &CancellationToken::new()).await??)
     }
 }

@@ -13,6 +13,7 @@ mod local;
 mod operator;
 mod registry;
 mod saver;
+mod script;
 
 pub use applying::Runner;
 pub use approvals::Approvals;

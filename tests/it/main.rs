@@ -11,6 +11,7 @@ mod diff;
 mod executor;
 mod failures;
 mod first_minutes;
+mod hook_faults;
 mod inspecting;
 mod kubernetes_hook;
 mod kubernetes_roll;
