@@ -10,7 +10,7 @@ use clap::{ArgAction, ValueEnum};
 use serde::Serialize;
 
 use super::ui::{LogFormat, Terminal, Text, print_json};
-use crate::config::{Address, Cluster, ClusterText};
+use crate::config::{Address, Cluster, ClusterFiles, shell_word};
 use crate::engine::{DriverOptions, fetch};
 use crate::error::{Code, OrCode};
 use crate::operation::Session;
@@ -18,6 +18,7 @@ use crate::pod::executor::PodOptions;
 use crate::shutdown::Shutdown;
 use crate::store::StoreUrl;
 
+pub const FILE: &str = "file";
 const DEFAULT_FILE: &str = "cluster.yaml";
 const NO_EXECUTOR: &str =
     "`--executor kubernetes` needs an `executor` section in the cluster file, with a `namespace` and an `image`";
@@ -25,9 +26,10 @@ const NO_EXECUTOR: &str =
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The cluster file; `-` is standard input
-    #[arg(short, long, global = true, env = "HULLCTL_FILE", default_value = DEFAULT_FILE)]
-    pub file: PathBuf,
+    /// The cluster file; `-` is standard input. Repeat it to merge later files over earlier ones
+    #[arg(id = FILE, short, long = FILE, global = true, env = "HULLCTL_FILE", value_name = "FILE")]
+    #[arg(default_value = DEFAULT_FILE)]
+    pub files: Vec<PathBuf>,
     /// The store, in place of the file's: a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE
     #[arg(long, global = true, env = "HULLCTL_STATE", value_name = "URL")]
     pub state: Option<String>,
@@ -92,17 +94,11 @@ pub struct Global {
 impl Global {
     /// A command line to suggest. Pasted, it must mean this cluster, and not the default file's.
     pub fn command_line(&self, command: &str) -> String {
-        let file =
-            (self.file != Path::new(DEFAULT_FILE)).then(|| format!(" -f {}", quoted(&self.file.to_string_lossy())));
-        let state = self.state.as_deref().map(|url| format!(" --state {}", quoted(url)));
-        format!("hullctl {command}{}{}", file.unwrap_or_default(), state.unwrap_or_default())
+        let named = if self.files == [Path::new(DEFAULT_FILE)] { &[] } else { &self.files[..] };
+        let files: String = named.iter().map(|file| format!(" -f {}", shell_word(&file.to_string_lossy()))).collect();
+        let state = self.state.as_deref().map(|url| format!(" --state {}", shell_word(url)));
+        format!("hullctl {command}{files}{}", state.unwrap_or_default())
     }
-}
-
-/// As one word for a shell.
-pub fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "._/:-".contains(letter));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -146,8 +142,8 @@ impl App {
         Ok(Self { global, terminal, shutdown: OnceLock::new() })
     }
 
-    pub fn text(&self) -> Result<ClusterText> {
-        ClusterText::read(&self.global.file)
+    pub fn text(&self) -> Result<ClusterFiles> {
+        ClusterFiles::read(&self.global.files)
     }
 
     /// The whole file, checked, and a session on its store.

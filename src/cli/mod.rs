@@ -16,18 +16,21 @@ mod provider_host;
 mod schema;
 mod state;
 mod status;
+mod templates;
 mod ui;
 mod unlock;
 mod validate;
 mod watch;
 mod worker;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::global::{App, Format, Global};
+use self::global::{App, FILE, Format, Global};
 pub use self::provider_host::enable_provider_host;
 use crate::error::{Coded, fail};
 
@@ -65,6 +68,7 @@ enum Command {
     State(state::Args),
     Exec(exec::Args),
     Unlock(unlock::Args),
+    Templates(templates::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     Worker(worker::Args),
@@ -92,6 +96,7 @@ impl Command {
             Self::Exec(args) => args.run(app).await,
             Self::Unlock(args) => args.run(app).await,
             Self::Validate(args) => args.run(app),
+            Self::Templates(args) => args.run(app),
             Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Worker(_) => unreachable!("the worker runs without an App"),
@@ -117,13 +122,36 @@ fn parse() -> Result<Cli, u8> {
     let command = Cli::command().mut_args(|arg| if is_blank(&arg) { arg.env(None) } else { arg });
     // Beside their long names, the global options' help would get a narrow column.
     let command = command.mut_args(|arg| arg.next_line_help(true));
-    command.try_get_matches_from(worker::arguments()).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(
-        |error| {
-            ui::print_usage(&error);
-            // clap's own 2 would read as drift.
-            u8::from(error.use_stderr())
-        },
-    )
+    let parse = || {
+        let matches = command.clone().try_get_matches_from(worker::arguments())?;
+        let mut cli = Cli::from_arg_matches(&matches)?;
+        match (matches.value_source(FILE), &cli.global.files[..]) {
+            (Some(ValueSource::CommandLine), _) => cli.global.files = every_file(command)?,
+            (Some(ValueSource::EnvVariable), [list]) if !list.exists() => {
+                cli.global.files = std::env::split_paths(list).collect();
+            }
+            _ => {}
+        }
+        Ok(cli)
+    };
+    parse().map_err(|error: clap::Error| {
+        ui::print_usage(&error);
+        // clap's own 2 would read as drift.
+        u8::from(error.use_stderr())
+    })
+}
+
+/// Of a global option that stands both before and after a command's name, clap keeps only the later values. So this
+/// parses again, with `-f` as each command's own option.
+fn every_file(command: clap::Command) -> Result<Vec<PathBuf>, clap::Error> {
+    fn with_own(command: clap::Command, file: &Arg) -> clap::Command {
+        command.mut_subcommands(|inner| with_own(inner.arg(file), file))
+    }
+    let command = command.mut_arg(FILE, |file| file.global(false).env(None).default_value(None));
+    let file = command.get_arguments().find(|arg| arg.get_id() == FILE).cloned().expect("there is such an option");
+    let matches = with_own(command, &file).try_get_matches_from(worker::arguments())?;
+    let levels = std::iter::successors(Some(&matches), |outer: &&ArgMatches| Some(outer.subcommand()?.1));
+    Ok(levels.filter_map(|level| level.get_many(FILE)).flatten().cloned().collect())
 }
 
 fn run(Cli { command, global }: Cli) -> Result<u8> {

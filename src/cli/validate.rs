@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::global::{App, Format};
-use super::ui::{Text, counted, print_json};
+use super::ui::{Text, counted, print_bytes, print_json};
 use crate::config::{Cluster, Mistake};
 use crate::error::Coded;
 
@@ -11,8 +11,13 @@ use crate::error::Coded;
 #[command(after_help = "\
 Examples:
   hullctl validate
-  hullctl validate -f prod.yaml -o json")]
-pub struct Args {}
+  hullctl validate -f prod.yaml -o json
+  hullctl validate -f cluster.yaml -f prod.yaml --print")]
+pub struct Args {
+    /// Print the files merged into one, with the text of each `!file`
+    #[arg(long)]
+    print: bool,
+}
 
 impl Args {
     pub fn run(self, app: &App) -> Result<u8> {
@@ -22,13 +27,18 @@ impl Args {
         cluster.warning().inspect(|warning| tracing::warn!("{warning}"));
         let Cluster { address, provider, layout, groups, .. } = cluster;
         let (provider, nodes) = (provider.name, groups.iter().map(|group| group.replicas as usize).sum());
-        if as_json {
+        if self.print && as_json {
+            print_json(&text.merged()?)?;
+        } else if self.print {
+            print_bytes(serde_yaml::to_string(&text.merged()?)?.as_bytes())?;
+        } else if as_json {
             print_json(&json!({
                 "valid": true, "error": null, "mistakes": [],
                 "prefix": address.prefix, "provider": provider, "layout": layout, "nodes": nodes,
             }))?;
         } else {
-            let (name, nodes) = (text.name, counted(nodes, "node"));
+            let names: Vec<_> = text.0.into_iter().map(|file| file.name).collect();
+            let (name, nodes) = (names.join(" with "), counted(nodes, "node"));
             Text::of(format!("{name} is valid: {nodes} on {provider}, layout {layout}.")).print()?;
         }
         Ok(0)
@@ -40,7 +50,7 @@ fn invalid<T>(as_json: bool, error: anyhow::Error, mut mistakes: Vec<Mistake>) -
     if as_json {
         let error = Coded::from(&error);
         if mistakes.is_empty() {
-            mistakes.push(Mistake { line: None, path: None, message: error.to_string() });
+            mistakes.push(Mistake { file: None, line: None, path: None, message: error.to_string() });
         }
         print_json(&json!({"valid": false, "error": error, "mistakes": mistakes}))?;
     }

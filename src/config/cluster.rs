@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::{Map, Value};
 
 use super::{CloudConfig, ExecutorSection, HooksSection, KubernetesSection, NodeTemplate, Provider, Step};
 use crate::engine::ModuleSource;
+use crate::error::{Code, Coded, OrCode};
 
 /// The name of the base's unit.
 pub const BASE: &str = "base-infrastructure";
@@ -19,11 +21,26 @@ pub const MASTERS: &str = "master";
 #[derive(Clone, Debug)]
 pub struct Address {
     pub prefix: String,
-    /// The file's folder, to which its paths are relative.
+    /// The folder of the file that gives `prefix`. The cluster's paths are relative to it.
     pub dir: PathBuf,
     pub store: String,
     pub mirrors: Vec<String>,
     pub executor: Option<ExecutorSection>,
+    /// The folder of the file's own providers, or what is wrong with that key.
+    pub templates: Result<Option<PathBuf>, Coded>,
+}
+
+impl Address {
+    /// Today's provider of this name, from the file's own templates or else the built-in ones, whatever the rest of the
+    /// file says. `None` if there is none; an error if there is one that is broken.
+    pub fn provider(&self, name: &str) -> Result<Option<Provider>> {
+        let own = self.templates.clone()?;
+        // The folder that is gone may have had its own provider under a built-in one's name.
+        if own.as_ref().is_some_and(|own| matches!(own.try_exists(), Ok(false))) {
+            return Ok(None);
+        }
+        Provider::search(name, own.as_deref()).or_code(Code::InvalidInput)
+    }
 }
 
 #[derive(Clone, Debug)]

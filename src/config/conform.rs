@@ -15,11 +15,15 @@ pub(super) struct Schema {
     validator: Validator,
 }
 
+/// It knows `format: cidr`.
+pub(crate) fn validator(schema: &Value) -> Result<Validator> {
+    let options = jsonschema::options().with_format("cidr", is_cidr).should_validate_formats(true);
+    options.build(schema).map_err(|error| anyhow!("this is not a valid JSON Schema: {error}"))
+}
+
 impl Schema {
     pub fn new(json: Value) -> Result<Self> {
-        let options = jsonschema::options().with_format("cidr", is_cidr).should_validate_formats(true);
-        let validator = options.build(&json).map_err(|error| anyhow!("this is not a valid JSON Schema: {error}"))?;
-        Ok(Self { json, validator })
+        Ok(Self { validator: validator(&json)?, json })
     }
 
     /// Fills in defaults, drops empty sections, reads quoted numbers, and notes what then doesn't fit.
@@ -51,7 +55,7 @@ impl Schema {
                 return vec![Problem::new(child(&pointer, key), described("is required.", &schema["properties"][key]))];
             }
             Kind::Type { .. } if allows(schema, "string") && (value.is_number() || value.is_boolean()) => {
-                let typed = document.outline.typed().get(&pointer).cloned().unwrap_or_else(|| value.to_string());
+                let typed = document.typed(&pointer).map_or_else(|| value.to_string(), str::to_owned);
                 format!("{typed} is read as {}, and text is needed here. Quote it: \"{typed}\"", noun(type_of(value)))
             }
             Kind::Type { .. } => {
@@ -77,20 +81,27 @@ impl Schema {
 
 /// Where no schema says that a number is meant, one that reading would alter, such as 1.30, is ambiguous.
 pub(super) fn note_altered_numbers(document: &mut Document, root: &str, schema: Option<&Schema>) {
-    let mut problems = Vec::new();
-    for (pointer, typed) in document.outline.typed() {
-        let Some(within) = pointer.strip_prefix(root).filter(|rest| rest.starts_with('/')) else { continue };
-        let is_typed = schema.is_some_and(|schema| {
-            within.split('/').skip(1).fold(&schema.json, |schema, step| part(schema, step)).get("type").is_some()
-        });
-        if let Some(number) = document.value.pointer(pointer).filter(|value| value.is_f64() && !is_typed)
-            && let Some(read) = number.as_f64().map(|number| number.to_string()).filter(|read| read != typed)
-        {
-            let message = format!("{typed} would be read as the number {read}. Write {read}, or quote it: \"{typed}\"");
-            problems.push(Problem::new(pointer, message));
+    let schema = schema.map_or(&Value::Null, |schema| &schema.json);
+    let problems = document.value.pointer(root).map(|value| altered_numbers(document, root, value, schema));
+    document.problems.extend(problems.unwrap_or_default());
+}
+
+fn altered_numbers(document: &Document, pointer: &str, value: &Value, schema: &Value) -> Vec<Problem> {
+    let within = |step: &str, value| altered_numbers(document, &child(pointer, step), value, part(schema, step));
+    match value {
+        Value::Object(entries) => entries.iter().flat_map(|(key, entry)| within(key, entry)).collect(),
+        Value::Array(items) => {
+            items.iter().enumerate().flat_map(|(index, item)| within(&index.to_string(), item)).collect()
         }
+        Value::Number(number) if number.is_f64() && schema.get("type").is_none() => {
+            let read = number.as_f64().unwrap_or_default().to_string();
+            let altered = document.typed(pointer).filter(|typed| *typed != read);
+            let explain =
+                |typed| format!("{typed} would be read as the number {read}. Write {read}, or quote it: \"{typed}\"");
+            altered.map(|typed| Problem::new(pointer, explain(typed))).into_iter().collect()
+        }
+        _ => Vec::new(),
     }
-    document.problems.extend(problems);
 }
 
 /// The schema of a key or an item.

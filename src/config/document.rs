@@ -1,28 +1,45 @@
-//! A YAML file as JSON values that remember their lines.
+//! YAML files as JSON values that remember their file and line.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_yaml::Value as Yaml;
 
-use super::outline::Outline;
+use super::outline::{MOST_BYTES, Outline};
 use super::problem::{Mistake, Problem, child, key_path};
 use crate::error::fail;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 pub(super) struct Document {
+    pub value: Value,
+    pub problems: Vec<Problem>,
+    /// The files that it is merged from, in order.
+    pub layers: Vec<Layer>,
+    /// The values that later files have given, by their pointer.
+    pub origins: HashMap<String, Origin>,
+    /// How many bytes `!file` has brought in.
+    included: usize,
+}
+
+pub(super) struct Layer {
     /// How messages name the file.
     name: String,
+    dir: PathBuf,
     /// Added to any error.
     hint: String,
-    pub value: Value,
     pub outline: Outline,
-    pub problems: Vec<Problem>,
+}
+
+/// A place in one of the files.
+#[derive(Clone)]
+pub(super) struct Origin {
+    pub layer: usize,
+    pub pointer: String,
 }
 
 /// Reads UTF-8 text, without the byte-order mark and carriage returns that Windows adds.
@@ -41,15 +58,39 @@ impl Document {
     /// `!file` paths are relative to `dir`.
     pub fn parse(text: &str, name: &str, dir: &Path) -> Result<Self> {
         let hint = invisible_hint(text);
-        let outline = Outline::read(text).map_err(|mistake| anyhow!("{}{hint}", mistake.in_file(name)))?;
+        let outline = Outline::read(text, name).map_err(|mistake| anyhow!("{mistake}{hint}"))?;
         let mut documents = serde_yaml::Deserializer::from_str(text).map(Yaml::deserialize);
         let Some(yaml) = documents.find(|document| !matches!(document, Ok(Yaml::Null))) else {
             bail!("{name} is empty. `hullctl init` writes a file to start from.");
         };
         let yaml = yaml.with_context(|| format!("{name} is not valid YAML"))?;
-        let mut document = Self { name: name.to_owned(), hint, value: Value::Null, outline, problems: Vec::new() };
+        let layers = vec![Layer { name: name.to_owned(), dir: dir.to_owned(), hint, outline }];
+        let mut document =
+            Self { value: Value::Null, problems: Vec::new(), layers, origins: HashMap::new(), included: 0 };
         document.value = document.convert(yaml, "", dir);
+        document.problems.iter_mut().for_each(|problem| problem.layer = Some(0));
         Ok(document)
+    }
+
+    /// Where a value was given: by the last file that gave it or a value around it.
+    fn origin(&self, pointer: &str) -> Origin {
+        let ends = pointer.match_indices('/').map(|(end, _)| end).chain([pointer.len()]);
+        let around = ends.filter_map(|end| Some((self.origins.get(&pointer[..end])?, &pointer[end..])));
+        match around.max_by_key(|(origin, _)| origin.layer) {
+            Some((origin, rest)) => Origin { layer: origin.layer, pointer: format!("{}{rest}", origin.pointer) },
+            None => Origin { layer: 0, pointer: pointer.to_owned() },
+        }
+    }
+
+    /// The folder of the file that gave a value.
+    pub fn dir_of(&self, pointer: &str) -> &Path {
+        &self.layers[self.origin(pointer).layer].dir
+    }
+
+    /// An unquoted value as it was typed.
+    pub fn typed(&self, pointer: &str) -> Option<&str> {
+        let origin = self.origin(pointer);
+        self.layers[origin.layer].outline.typed(&origin.pointer)
     }
 
     pub fn add(&mut self, pointer: impl Into<String>, message: impl Into<String>) {
@@ -65,21 +106,38 @@ impl Document {
         const LISTED: usize = 50;
         let all = self.mistakes();
         let more = if all.len() > LISTED { format!("\n... and {} more", all.len() - LISTED) } else { String::new() };
-        let lines: Vec<_> = all.iter().take(LISTED).map(|mistake| mistake.in_file(&self.name)).collect();
+        let lines: Vec<_> = all.iter().take(LISTED).map(Mistake::to_string).collect();
         if !lines.is_empty() {
-            fail!(InvalidInput, "{}{more}{}", lines.join("\n"), self.hint);
+            let at_fault = self.layers.iter().filter(|layer| Some(&layer.name) == all[0].file.as_ref());
+            let hint: String = at_fault.map(|layer| layer.hint.as_str()).collect();
+            fail!(InvalidInput, "{}{more}{hint}", lines.join("\n"));
         }
         Ok(())
     }
 
-    /// Every problem so far, in the file's order.
+    /// Every problem so far, in the files' order.
     pub fn mistakes(&self) -> Vec<Mistake> {
-        let placed = self.problems.iter().map(|Problem { pointer, message }| Mistake {
-            line: Some(self.outline.line(pointer)),
-            path: (!pointer.is_empty()).then(|| key_path(pointer)),
-            message: message.clone(),
+        let placed = self.problems.iter().map(|Problem { layer, pointer, message }| {
+            let Origin { layer, pointer } =
+                layer.map_or_else(|| self.origin(pointer), |layer| Origin { layer, pointer: pointer.clone() });
+            let Layer { name, outline, .. } = &self.layers[layer];
+            let (line, path) = (Some(outline.line(&pointer)), (!pointer.is_empty()).then(|| key_path(&pointer)));
+            (layer, Mistake { file: Some(name.clone()), line, path, message: message.clone() })
         });
-        placed.collect::<BTreeSet<_>>().into_iter().collect()
+        placed.collect::<BTreeSet<_>>().into_iter().map(|(_, mistake)| mistake).collect()
+    }
+
+    fn include(&mut self, path: &Path) -> Result<String> {
+        // The first one past the limit has been reported.
+        if self.included > MOST_BYTES {
+            return Ok(String::new());
+        }
+        let text = read_file(path)?;
+        self.included += text.len();
+        if self.included > MOST_BYTES {
+            bail!("with this one, the file's `!file`s together pass the limit of {} MiB", MOST_BYTES >> 20);
+        }
+        Ok(text)
     }
 
     fn convert(&mut self, yaml: Yaml, pointer: &str, dir: &Path) -> Value {
@@ -92,7 +150,7 @@ impl Document {
             Yaml::Mapping(entries) => Value::Object(self.convert_mapping(entries, pointer, dir)),
             Yaml::Tagged(tagged) => {
                 let text = match tagged.value.as_str() {
-                    Some(path) if tagged.tag == "file" => read_file(&dir.join(path)),
+                    Some(path) if tagged.tag == "file" => self.include(&dir.join(path)),
                     _ => Err(anyhow!("unknown tag {}. The only one is `!file PATH`.", tagged.tag)),
                 };
                 Value::String(text.map_err(|error| self.add(pointer, format!("{error:#}"))).unwrap_or_default())

@@ -12,12 +12,14 @@ use serde_json::Value;
 use super::conform::{Schema, note_altered_numbers};
 use super::document::{Document, read_file, read_text};
 use super::file::{self, AddressFile, ClusterFile, GroupSection};
+use super::merge::Lists;
 use super::outline::Outline;
+use super::paths::resolve;
 use super::problem::{Mistake, suggestion};
 use super::words::{LONGEST_NAME, duration};
 use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl, node_template};
 use crate::engine::ModuleSource;
-use crate::error::{Code, OrCode};
+use crate::error::{Code, Coded, OrCode};
 
 const MOST_NODES: u32 = 5000;
 
@@ -30,6 +32,10 @@ pub struct ClusterText {
     /// The folder to which its paths are relative.
     pub dir: PathBuf,
 }
+
+/// The files that describe one cluster. Later ones are merged over earlier ones, and groups by their name.
+#[derive(Clone, Debug)]
+pub struct ClusterFiles(pub Vec<ClusterText>);
 
 impl ClusterText {
     /// `-` is standard input, whose paths are relative to the current folder.
@@ -48,107 +54,153 @@ impl ClusterText {
         Ok(Self { text: text.or_code(Code::InvalidInput)?, name, dir: std::path::absolute(dir)? })
     }
 
+    /// As [`ClusterFiles::address`], for this file alone.
+    pub fn address(&self) -> Result<Address> {
+        ClusterFiles(vec![self.clone()]).address()
+    }
+
+    pub fn cluster(&self) -> Result<Cluster> {
+        ClusterFiles(vec![self.clone()]).cluster()
+    }
+
+    /// As [`ClusterFiles::mistakes`], for this file alone.
+    pub fn mistakes(&self) -> Vec<Mistake> {
+        ClusterFiles(vec![self.clone()]).mistakes()
+    }
+}
+
+impl ClusterFiles {
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        if paths.iter().filter(|path| *path == Path::new("-")).count() > 1 {
+            crate::error::fail!(InvalidInput, "standard input can be read only once. Give `-f -` once.");
+        }
+        paths.iter().map(|path| ClusterText::read(path)).collect::<Result<_>>().map(Self)
+    }
+
     /// Only `prefix`, `state` and `executor` need to be right.
     pub fn address(&self) -> Result<Address> {
         let mut document = self.document()?;
+        let templates = own_templates(&document);
         let keys = file::schema()["properties"].clone();
         document.problems.retain(|problem| {
             let top = problem.pointer.split('/').nth(1).unwrap_or_default();
             // An unknown key may be a misspelt `state`.
             ["prefix", "state", "executor"].contains(&top) || keys.get(top).is_none()
         });
-        self.address_in(&mut document)
+        address_in(&mut document, templates)
     }
 
     pub fn cluster(&self) -> Result<Cluster> {
-        self.cluster_in(&mut self.document()?)
+        cluster_in(&mut self.document()?)
     }
 
-    /// Those of the reasons why [`cluster`](Self::cluster) fails that have a place in this file.
+    /// Those of the reasons why [`cluster`](Self::cluster) fails that have a place in these files.
     pub fn mistakes(&self) -> Vec<Mistake> {
-        let Ok(mut document) = self.document() else { return Outline::read(&self.text).err().into_iter().collect() };
-        let _noted_in_the_document = self.cluster_in(&mut document);
+        let Ok(mut document) = self.document() else {
+            return self.0.iter().filter_map(|file| Outline::read(&file.text, &file.name).err()).collect();
+        };
+        let _noted_in_the_document = cluster_in(&mut document);
         document.mistakes()
     }
 
-    fn cluster_in(&self, document: &mut Document) -> Result<Cluster> {
-        let groups = group_pointers(document);
-        let templates = self.templates(document, &groups)?;
-        check_groups(document, &groups);
-        let hook_timeout = hook_timeout(document);
-        let address = self.address_in(document)?;
-        let (provider, layout, modules) = templates.context("a file without problems has templates")?;
-        let file: ClusterFile = document.decode()?;
-        let sections = [file.master_node_group].into_iter().chain(file.node_groups);
-        let groups = sections.map(|section| group(section, &file.zones)).collect::<Result<_>>()?;
-        let mut kubernetes = file.kubernetes;
-        kubernetes
-            .iter_mut()
-            .filter_map(|section| section.kubeconfig.as_mut())
-            .for_each(|path| *path = self.resolve(path));
-        let (zones, settings, hooks) = (file.zones, file.settings, file.hooks);
-        let optional = |name| provider.first_module(&layout, &[name]).or_code(Code::InvalidInput);
-        let (start, preflight) = (optional("start")?.map(Arc::new), optional("preflight")?.map(Arc::new));
-        Ok(Cluster {
-            address,
-            provider,
-            layout,
-            zones,
-            settings,
-            groups,
-            hooks,
-            hook_timeout,
-            kubernetes,
-            modules,
-            start,
-            preflight,
-            protect: file.protect,
-        })
+    /// One file that would mean the same in [`Address::dir`]. It has each `!file`'s text, and no defaults.
+    pub fn merged(&self) -> Result<Value> {
+        self.merge().map(|document| document.value)
     }
 
     fn document(&self) -> Result<Document> {
-        let mut document = Document::parse(&self.text, &self.name, &self.dir).or_code(Code::InvalidInput)?;
+        let mut document = self.merge()?;
         Schema::new(file::schema())?.conform(&mut document, "");
         Ok(document)
     }
 
-    fn address_in(&self, document: &mut Document) -> Result<Address> {
-        let mirrors = (0..texts(document, "/state/mirrors").len()).map(|index| format!("/state/mirrors/{index}"));
-        for pointer in mirrors.chain(["/state/store".to_owned()]) {
-            if let Some(url) = document.value.pointer(&pointer).and_then(Value::as_str) {
-                document.note(&pointer, StoreUrl::parse(url, &self.dir));
-            }
+    fn merge(&self) -> Result<Document> {
+        let mut each = self.0.iter().map(|ClusterText { text, name, dir }| Document::parse(text, name, dir));
+        let mut document = each.next().context("no cluster file is named").flatten().or_code(Code::InvalidInput)?;
+        let rule = |pointer: &str| if pointer == "/nodeGroups" { Lists::ByName } else { Lists::Replace };
+        for later in each {
+            document.merge(later.or_code(Code::InvalidInput)?, rule);
         }
-        let AddressFile { prefix, state, mut executor } = document.decode()?;
-        executor
-            .iter_mut()
-            .filter_map(|section| section.kubeconfig.as_mut())
-            .for_each(|path| *path = self.resolve(path));
-        let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
-        Ok(Address { prefix, dir: self.dir.clone(), store, mirrors: state.mirrors, executor })
+        document.anchor_paths();
+        Ok(document)
     }
+}
 
-    fn resolve(&self, path: &Path) -> PathBuf {
-        let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        in_home.unwrap_or_else(|| self.dir.join(path).components().collect())
+fn cluster_in(document: &mut Document) -> Result<Cluster> {
+    let groups = group_pointers(document);
+    let own = own_templates(document);
+    let templates = templates(document, own.clone().unwrap_or_default().as_deref(), &groups)?;
+    check_groups(document, &groups);
+    let hook_timeout = hook_timeout(document);
+    let address = address_in(document, own)?;
+    let (provider, layout, modules) = templates.context("a file without problems has templates")?;
+    let file: ClusterFile = document.decode()?;
+    let sections = [file.master_node_group].into_iter().chain(file.node_groups);
+    let groups = sections.map(|section| group(section, &file.zones)).collect::<Result<_>>()?;
+    let mut kubernetes = file.kubernetes;
+    kubernetes
+        .iter_mut()
+        .filter_map(|section| section.kubeconfig.as_mut())
+        .for_each(|path| *path = resolve(path, &address.dir));
+    let (zones, settings, hooks) = (file.zones, file.settings, file.hooks);
+    let optional = |name| provider.first_module(&layout, &[name]).or_code(Code::InvalidInput);
+    let (start, preflight) = (optional("start")?.map(Arc::new), optional("preflight")?.map(Arc::new));
+    Ok(Cluster {
+        address,
+        provider,
+        layout,
+        zones,
+        settings,
+        groups,
+        hooks,
+        hook_timeout,
+        kubernetes,
+        modules,
+        start,
+        preflight,
+        protect: file.protect,
+    })
+}
+
+fn address_in(document: &mut Document, templates: Result<Option<PathBuf>, Coded>) -> Result<Address> {
+    let dir = document.cluster_dir().to_owned();
+    for pointer in document.store_pointers() {
+        if let Some(url) = document.value.pointer(&pointer).and_then(Value::as_str) {
+            document.note(&pointer, StoreUrl::parse(url, &dir));
+        }
     }
+    let AddressFile { prefix, state, mut executor } = document.decode()?;
+    executor.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = resolve(path, &dir));
+    let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
+    Ok(Address { prefix, dir, store, mirrors: state.mirrors, executor, templates })
+}
 
-    /// Finds the provider, and holds the file to its schemas. `None` only after a problem was noted.
-    fn templates(&self, document: &mut Document, groups: &[String]) -> Result<Option<(Provider, String, Modules)>> {
-        let text = |key: &str| document.value[key].as_str().map(str::to_owned);
-        let (Some(name), layout, own) = (text("provider"), text("layout"), text("templates")) else { return Ok(None) };
-        let found = Provider::find(&name, own.map(|own| self.resolve(Path::new(&own))).as_deref());
-        let Some(provider) = document.note("/provider", found) else { return Ok(None) };
-        let Some(layout) = document.note("/layout", provider.layout(layout.as_deref()).cloned()) else {
-            return Ok(None);
-        };
-        conform_to_provider(document, &provider, &layout, groups).or_code(Code::InvalidInput)?;
-
-        let steps = [Step::BaseInfrastructure, Step::MasterNode, Step::StaticNode].into_iter().take(1 + groups.len());
-        let module = |step| Ok((step, Arc::new(provider.module(&layout.name, step)?)));
-        let modules = document.note("/provider", steps.map(module).collect());
-        Ok(modules.map(|modules| (provider, layout.name, modules)))
+fn own_templates(document: &Document) -> Result<Option<PathBuf>, Coded> {
+    match document.mistakes().iter().find(|mistake| mistake.path.as_deref() == Some("templates")) {
+        Some(mistake) => Err(Coded::new(Code::InvalidInput, mistake.to_string())),
+        None => Ok(document.value["templates"].as_str().map(|own| resolve(Path::new(own), document.cluster_dir()))),
     }
+}
+
+/// Finds the provider, and holds the file to its schemas. `None` only after a problem was noted.
+fn templates(
+    document: &mut Document,
+    own: Option<&Path>,
+    groups: &[String],
+) -> Result<Option<(Provider, String, Modules)>> {
+    let text = |key: &str| document.value[key].as_str().map(str::to_owned);
+    let (Some(name), layout) = (text("provider"), text("layout")) else { return Ok(None) };
+    let blamed = if own.is_some_and(|own| !own.is_dir()) { "/templates" } else { "/provider" };
+    let Some(provider) = document.note(blamed, Provider::find(&name, own)) else { return Ok(None) };
+    let Some(layout) = document.note("/layout", provider.layout(layout.as_deref()).cloned()) else {
+        return Ok(None);
+    };
+    conform_to_provider(document, &provider, &layout, groups).or_code(Code::InvalidInput)?;
+
+    let steps = [Step::BaseInfrastructure, Step::MasterNode, Step::StaticNode].into_iter().take(1 + groups.len());
+    let module = |step| Ok((step, Arc::new(provider.module(&layout.name, step)?)));
+    let modules = document.note("/provider", steps.map(module).collect());
+    Ok(modules.map(|modules| (provider, layout.name, modules)))
 }
 
 type Modules = BTreeMap<Step, Arc<ModuleSource>>;
@@ -228,8 +280,9 @@ fn check_groups(document: &mut Document, groups: &[String]) {
 }
 
 fn hook_timeout(document: &mut Document) -> Duration {
+    let typed = document.typed("/hooks/timeout").map(str::to_owned);
     if let Some(seconds) = document.value.pointer_mut("/hooks/timeout").filter(|value| value.is_number()) {
-        *seconds = document.outline.typed().get("/hooks/timeout").cloned().unwrap_or(seconds.to_string()).into();
+        *seconds = typed.unwrap_or(seconds.to_string()).into();
     }
     let text = document.value["hooks"]["timeout"].as_str().unwrap_or("10m").to_owned();
     let parsed = duration(&text).ok().filter(|timeout| !timeout.is_zero());

@@ -10,7 +10,7 @@ use super::problem::{Mistake, child};
 const DEEPEST: usize = 32;
 /// Counted with every alias expanded.
 const MOST_VALUES: usize = 500_000;
-const MOST_BYTES: usize = 32 << 20;
+pub(super) const MOST_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub(super) struct Outline {
@@ -47,8 +47,8 @@ struct Reader {
 }
 
 impl Outline {
-    pub fn read(text: &str) -> Result<Self, Mistake> {
-        let at = |line, message| Mistake { line: Some(line), path: None, message };
+    pub fn read(text: &str, name: &str) -> Result<Self, Mistake> {
+        let at = |line, message| Mistake { file: Some(name.to_owned()), line: Some(line), path: None, message };
         let mut reader = Reader::default();
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| match (error.marker().line(), error.info()) {
@@ -67,8 +67,8 @@ impl Outline {
         self.lines.get(pointer).copied().unwrap_or_else(around)
     }
 
-    pub fn typed(&self) -> &HashMap<String, String> {
-        &self.typed
+    pub fn typed(&self, pointer: &str) -> Option<&str> {
+        self.typed.get(pointer).map(String::as_str)
     }
 }
 

@@ -7,31 +7,35 @@ use serde::Serialize;
 /// A mistake in a file, as it is reported.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Mistake {
+    pub file: Option<String>,
     pub line: Option<usize>,
     /// Such as `nodeGroups[0].name`.
     pub path: Option<String>,
     pub message: String,
 }
 
-impl Mistake {
-    pub(super) fn in_file(&self, name: &str) -> String {
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = self.file.as_deref().unwrap_or_default();
         let line = self.line.map(|line| format!("{line}:")).unwrap_or_default();
         // A key's line break must not read as the start of another mistake.
         let path = self.path.as_ref().map(|path| format!(" {}:", path.replace('\n', "\\n"))).unwrap_or_default();
-        format!("{name}:{line}{path} {}", self.message)
+        write!(f, "{file}:{line}{path} {}", self.message)
     }
 }
 
-/// `pointer` is a JSON pointer into the file.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
+    /// The file that `pointer` points into. With `None`, it points into the merged document.
+    pub layer: Option<usize>,
+    /// A JSON pointer.
     pub pointer: String,
     pub message: String,
 }
 
 impl Problem {
     pub fn new(pointer: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { pointer: pointer.into(), message: message.into() }
+        Self { layer: None, pointer: pointer.into(), message: message.into() }
     }
 
     pub fn is_within(&self, pointer: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Finding a provider's templates, and reading its `provider.yaml`.
+//! Finding a provider's templates.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,11 +7,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use include_dir::{Dir, include_dir};
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::document::{Document, read_text};
+use super::manifest::{Layout, MANIFEST, Manifest};
 use super::problem::suggestion;
 use crate::engine::{ModuleSource, SourceFile, is_configuration};
 
@@ -19,6 +20,11 @@ static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
 const LARGEST_PROVIDER: u64 = 16 << 20;
 /// The one layout of a provider that names none.
 const ONLY_LAYOUT: &str = "default";
+/// The module that serves both masters and workers.
+const ANY_NODE: &str = "node";
+
+/// By path within the provider's folder.
+type Files = BTreeMap<String, SourceFile>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -41,54 +47,7 @@ pub struct Provider {
     pub manifest: Manifest,
     /// How messages name the folder.
     pub origin: String,
-    files: BTreeMap<String, SourceFile>,
-}
-
-/// `provider.yaml`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Manifest {
-    pub description: String,
-    /// The first is the default. Never empty in a [`Provider`].
-    pub layouts: Vec<Layout>,
-    pub requires_zones: bool,
-    /// A JSON Schema.
-    pub settings: Option<Value>,
-    /// A JSON Schema.
-    pub instance_class: Option<Value>,
-    /// The key of `instanceClass` that is shown as the machine's type.
-    pub machine_type: Option<String>,
-    /// The resources that `--replace` replaces.
-    pub machine: Vec<String>,
-    /// Each `attribute`, `type.attribute` or `address.attribute`.
-    pub harmless: Option<Vec<String>>,
-    pub power: Option<Power>,
-    /// The keys of `settings` that can't change once the cluster is built.
-    pub permanent: Vec<String>,
-    /// Numbers that can't be lowered in place: each a resource type and the path of an attribute.
-    pub only_grows: Vec<String>,
-    /// The resources whose deletion loses data.
-    pub holds_data: Vec<String>,
-}
-
-/// How a machine's state tells whether it runs.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Power {
-    /// An attribute of the resources that make up the machine.
-    pub attribute: String,
-    /// Any other value means that the machine is off.
-    pub running: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Layout {
-    pub name: String,
-    #[serde(default)]
-    pub description: String,
-    /// A JSON Schema that holds beside the provider's.
-    pub settings: Option<Value>,
+    files: Files,
 }
 
 impl Provider {
@@ -98,23 +57,50 @@ impl Provider {
 
     /// Looks in `own`, and then among the built-in providers.
     pub fn find(name: &str, own: Option<&Path>) -> Result<Self> {
-        let own_names = own.map(folders_in).transpose()?.unwrap_or_default();
-        if let (Some(own), Some(name)) = (own, pick(name, &own_names)) {
-            let folder = own.join(name);
-            return Self::new(name, folder.display().to_string(), read_folder(&folder)?);
-        }
-        let built_in = Self::built_in_names();
-        let Some(dir) = pick(name, &built_in).and_then(|name| BUILT_IN.get_dir(name)) else {
-            bail!("unknown provider `{name}`. {}", suggestion(name, own_names.iter().chain(&built_in)));
+        let Some(provider) = Self::search(name, own)? else {
+            let known = folders_in(own)?.into_iter().chain(Self::built_in_names());
+            bail!("unknown provider `{name}`. {}", suggestion(name, known));
         };
-        let name = dir.path().to_string_lossy();
-        Self::new(&name, format!("templates/{name}"), embedded_files(dir, dir.path()))
+        Ok(provider)
     }
 
-    fn new(name: &str, origin: String, files: BTreeMap<String, SourceFile>) -> Result<Self> {
-        let manifest =
-            files.get("provider.yaml").map(|file| Manifest::parse(&file.content, &format!("{origin}/provider.yaml")));
-        let mut manifest = manifest.transpose()?.unwrap_or_default();
+    /// As [`find`](Self::find), with `None` if there is no provider of that name.
+    pub(super) fn search(name: &str, own: Option<&Path>) -> Result<Option<Self>> {
+        let own_names = folders_in(own)?;
+        if let (Some(own), Some(name)) = (own, pick(name, &own_names)) {
+            let folder = own.join(name);
+            return Self::new(name, folder.display().to_string(), read_folder(&folder)?).map(Some);
+        }
+        built_in(name).map(|(name, files)| Self::new(&name, format!("templates/{name}"), files)).transpose()
+    }
+
+    /// Each file's path within the provider's folder, and its content.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.files.iter().map(|(path, file)| (path.as_str(), file.content.as_slice()))
+    }
+
+    fn new(name: &str, origin: String, mut files: Files) -> Result<Self> {
+        let mut document = files.get(MANIFEST).map(|file| Manifest::document(&file.content, &origin)).transpose()?;
+        match document.take_if(|own| own.value["extends"].is_string()) {
+            Some(mut own) => {
+                let extended = own.value["extends"].as_str().unwrap_or_default().to_owned();
+                document = Some(match built_in(&extended) {
+                    Some((name, under)) => {
+                        let mut merged = Manifest::document(&under[MANIFEST].content, &format!("templates/{name}"))?;
+                        merged.merge(own, Manifest::list_rule);
+                        files = laid_over(under, files);
+                        merged
+                    }
+                    None => {
+                        let advice = suggestion(&extended, Self::built_in_names());
+                        own.add("/extends", format!("`{extended}` is no built-in provider. {advice}"));
+                        own
+                    }
+                });
+            }
+            None => refuse_additions_alone(name, &origin, &files)?,
+        }
+        let mut manifest: Manifest = document.map(|mut document| document.decode()).transpose()?.unwrap_or_default();
         if manifest.layouts.is_empty() {
             let mut names: BTreeSet<_> =
                 files.keys().filter_map(|path| Some(path.strip_prefix("layouts/")?.split_once('/')?.0)).collect();
@@ -138,20 +124,23 @@ impl Provider {
     }
 
     pub fn module(&self, layout: &str, step: Step) -> Result<ModuleSource> {
-        let names = [Some(step.to_string()), (step != Step::BaseInfrastructure).then(|| "node".to_owned())];
+        let names = [Some(step.to_string()), (step != Step::BaseInfrastructure).then(|| ANY_NODE.to_owned())];
         let names: Vec<_> = names.iter().flatten().map(String::as_str).collect();
         self.first_module(layout, &names)?.with_context(|| {
-            format!("{} has no module for the step {step}. Put .tf files in {}/.", self.origin, names.join("/ or "))
+            format!(
+                "{} has no module for the step {step}. Put .tf files in {}/, or name a built-in provider as `extends` \
+                 in its {MANIFEST}.",
+                self.origin,
+                names.join("/ or ")
+            )
         })
     }
 
     /// The module in the first of these folders that has one. A layout's own folders come before the others.
     pub(super) fn first_module(&self, layout: &str, names: &[&str]) -> Result<Option<ModuleSource>> {
         let in_layout = names.iter().map(|name| format!("layouts/{layout}/{name}"));
-        let holds_module = |root: &String| {
-            self.files.keys().any(|path| is_configuration(path) && Path::new(path).parent() == Some(Path::new(root)))
-        };
-        let root = in_layout.chain(names.iter().map(|name| name.to_string())).find(holds_module);
+        let mut roots = in_layout.chain(names.iter().map(|name| name.to_string()));
+        let root = roots.find(|root| module_folders(&self.files).contains(root.as_str()));
         root.map(|root| ModuleSource::new(&root, self.files.clone(), &self.origin)).transpose()
     }
 
@@ -167,18 +156,45 @@ impl Provider {
     }
 }
 
-impl Manifest {
-    fn parse(bytes: &[u8], name: &str) -> Result<Self> {
-        let text = read_text(bytes).with_context(|| format!("can't read {name}"))?;
-        let mut document = Document::parse(&text, name, Path::new(name).parent().unwrap_or(Path::new(".")))?;
-        // A layout may be given by its name alone.
-        for layout in document.value.get_mut("layouts").and_then(Value::as_array_mut).into_iter().flatten() {
-            if layout.is_string() {
-                *layout = serde_json::json!({"name": layout});
-            }
+/// Its name as hullctl spells it, and its files.
+fn built_in(name: &str) -> Option<(String, Files)> {
+    let name = pick(name, &Provider::built_in_names())?.clone();
+    let dir = BUILT_IN.get_dir(&name)?;
+    Some((name, embedded_files(dir, dir.path())))
+}
+
+/// A file in `master-node/` or `static-node/` adds to the module that would have served those nodes.
+fn laid_over(mut under: Files, own: Files) -> Files {
+    for step in [Step::MasterNode, Step::StaticNode].map(|step| step.to_string()) {
+        if module_folders(&own).contains(step.as_str()) && !module_folders(&under).contains(step.as_str()) {
+            let shared = under.iter().chain(&own).filter_map(|(path, file)| {
+                Some((format!("{step}/{}", path.strip_prefix(ANY_NODE)?.strip_prefix('/')?), file.clone()))
+            });
+            under.extend(shared.collect::<Files>());
         }
-        document.decode()
     }
+    under.extend(own);
+    under
+}
+
+/// A folder with a built-in provider's name takes its place, which whoever puts only an extra file there doesn't expect.
+fn refuse_additions_alone(name: &str, origin: &str, own: &Files) -> Result<()> {
+    let Some((name, hidden)) = built_in(name) else { return Ok(()) };
+    let declares_input = Regex::new(r#"variable\s+"?(cluster|settings|node|base)\b|"variable"\s*:"#)?;
+    let is_whole_module = |(path, file): (&String, &SourceFile)| {
+        is_configuration(path) && (hidden.contains_key(path) || declares_input.is_match(&file.content))
+    };
+    if !own.iter().any(is_whole_module) {
+        bail!(
+            "{origin} takes the place of the whole built-in provider `{name}`, but holds only a part of one. To add \
+             its files to the built-in ones, write `extends: {name}` in {origin}/{MANIFEST}."
+        );
+    }
+    Ok(())
+}
+
+fn module_folders(files: &Files) -> BTreeSet<&str> {
+    files.keys().filter(|path| is_configuration(path)).filter_map(|path| Some(path.rsplit_once('/')?.0)).collect()
 }
 
 /// Capitals don't matter, unless they tell two names apart.
@@ -186,7 +202,8 @@ fn pick<'a>(name: &str, names: &'a [String]) -> Option<&'a String> {
     names.iter().find(|one| *one == name).or_else(|| names.iter().find(|one| one.eq_ignore_ascii_case(name)))
 }
 
-fn folders_in(folder: &Path) -> Result<Vec<String>> {
+fn folders_in(folder: Option<&Path>) -> Result<Vec<String>> {
+    let Some(folder) = folder else { return Ok(Vec::new()) };
     let entries =
         std::fs::read_dir(folder).with_context(|| format!("can't read the templates in {}", folder.display()))?;
     let names = entries
@@ -196,7 +213,7 @@ fn folders_in(folder: &Path) -> Result<Vec<String>> {
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }
 
-fn embedded_files(dir: &Dir, root: &Path) -> BTreeMap<String, SourceFile> {
+fn embedded_files(dir: &Dir, root: &Path) -> Files {
     let own = dir.files().filter_map(|file| {
         let path = file.path().strip_prefix(root).ok()?.to_string_lossy().into_owned();
         Some((path, SourceFile { content: file.contents().to_vec(), executable: false }))
@@ -204,7 +221,7 @@ fn embedded_files(dir: &Dir, root: &Path) -> BTreeMap<String, SourceFile> {
     own.chain(dir.dirs().flat_map(|dir| embedded_files(dir, root))).collect()
 }
 
-fn read_folder(folder: &Path) -> Result<BTreeMap<String, SourceFile>> {
+fn read_folder(folder: &Path) -> Result<Files> {
     // What running the engine by hand leaves behind is no part of the templates.
     let is_template = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();

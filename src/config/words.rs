@@ -18,3 +18,9 @@ pub(crate) fn duration(text: &str) -> Result<Duration, humantime::DurationError>
     let unit = if text.chars().all(|letter| letter.is_ascii_digit() || letter == '.') { "s" } else { "" };
     Ok(humantime::parse_duration(&format!("{text}{unit}"))?.min(FOR_EVER))
 }
+
+/// Quoted, if a shell needs that to read it as one word.
+pub(crate) fn shell_word(word: &str) -> String {
+    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "._/:-".contains(letter));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

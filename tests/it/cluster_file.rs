@@ -172,6 +172,12 @@ fn input_past_a_limit_is_refused() {
     "#);
     let project = Project::new(first_engine(), &format!("{CLEAN}{}", "# more\n".repeat(200_000)));
     project.run("validate").exits(1).says("larger than the limit of 1 MiB");
+
+    project.write("large", &"x".repeat(1 << 20));
+    let tags: String = (0..5000).map(|number| format!("    k{number}: !file large\n")).collect();
+    project.write("cluster.yaml", &format!("{CLEAN}settings:\n  tags:\n{tags}"));
+    let refused = project.run("validate").exits(1).says("cluster.yaml:47: settings.tags.k32: with this one");
+    refused.says("together pass the limit of 32 MiB").never_says("k33");
 }
 
 #[test]

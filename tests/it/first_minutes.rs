@@ -49,41 +49,81 @@ fn init_makes_a_valid_file_for_every_layout_also_with_its_defaults_uncommented()
     project.run("init --provider openstack --layout existing-network -f -").says("  existingSubnet: shared # REPLACE");
 }
 
+const PUBLIC_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBktyRAq me@laptop";
+
 #[test]
 fn init_asks_on_a_terminal_until_each_answer_is_valid() {
     let project = empty_folder();
+    project.write("home/.ssh/id_ed25519.pub", &format!("{PUBLIC_KEY}\n"));
+    project.write("home/.ssh/id_ed25519", "-----BEGIN OPENSSH PRIVATE KEY-----\ncanary\n");
+    // The AWS provider, with a list of permanent settings that no release changes.
+    project.run("templates export own --provider aws").exits(0);
+    let mut manifest: serde_json::Value = serde_yaml::from_str(&project.read("own/aws/provider.yaml")).unwrap();
+    manifest["permanent"] = serde_json::json!(["region", "cidr", "existingVpcId"]);
+    project.write("own/aws/provider.yaml", &manifest.to_string());
     let dialogue = [
         ("prefix [demo]", "Not_A_Label"),
         ("does not match", "prod"),
+        ("layout [without-nat]", "withnat"),
+        ("Did you mean `with-nat`?", "with-nat"),
         ("settings.region [us-east-1]", "eu-west-1"),
+        ("settings.cidr [10.0.0.0/16]", "10.7.0.0/16"),
+        ("settings.existingVpcId [none]", ""),
+        ("settings.sshPublicKey [~/.ssh/id_ed25519.pub]", "~/.ssh/id_ed25519"),
+        ("is a private key", ""),
+        ("settings.sshAllowList [none]", "198.51.100.7"),
+        ("is not a \"cidr\"", "198.51.100.7/32"),
+        ("settings.apiAllowList [none]", ""),
         ("zones [eu-west-1a, eu-west-1b, eu-west-1c]", "eu-west-1a eu-west-1c"),
-        ("instanceClass.instanceType [", "m5.large"),
-        ("instanceClass.ami [", "ami-123"),
+        ("instanceClass.instanceType [", ""),
+        ("instanceClass.ami [", ""),
+        ("state.store [.hullctl]", "gs://states"),
+        ("unknown kind of store", "s3://states/clusters"),
     ];
-    project.converse("init --provider aws", &dialogue).exits(0);
+    let run = project.converse("init --provider aws --templates own", &dialogue);
+    run.exits(0).never_says("canary").says("2 lines marked REPLACE");
     let text = project.read("cluster.yaml");
+    assert!(text.lines().filter(|line| line.contains("ami: ")).all(|line| line.contains("REPLACE")), "{text}");
     let lines: Vec<_> = text.lines().filter(|line| !line.is_empty() && !line.trim().starts_with('#')).collect();
-    assert_snapshot!(lines.join("\n"), @r"
+    assert_snapshot!(lines.join("\n"), @r#"
     apiVersion: hullctl/v1
     kind: Cluster
     prefix: prod
     provider: aws
-    layout: without-nat
+    templates: own
+    layout: with-nat
     settings:
       region: eu-west-1
+      cidr: "10.7.0.0/16"
+      sshPublicKey: "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBktyRAq me@laptop"
+      sshAllowList: ["198.51.100.7/32"]
     zones: [eu-west-1a, eu-west-1c]
     masterNodeGroup:
       replicas: 3
       instanceClass:
-        instanceType: m5.large
-        ami: ami-123
+        instanceType: t3.large
+        ami: ami-03cf127a # REPLACE this example
     nodeGroups:
       - name: worker
         replicas: 2
         instanceClass:
-          instanceType: m5.large
-          ami: ami-123
-    ");
+          instanceType: t3.large
+          ami: ami-03cf127a # REPLACE this example
+    state:
+      store: "s3://states/clusters"
+    "#);
+}
+
+#[test]
+fn init_without_a_terminal_takes_the_key_and_the_store_from_flags() {
+    let project = empty_folder();
+    project.run("init --provider openstack -f -").exits(0).says("The file has no settings.sshPublicKey");
+    project.run("init --provider openstack --ssh-key key.pub").exits(1).says("can't read the SSH key key.pub");
+    project.write("key.pub", PUBLIC_KEY);
+    project.run("init --provider local --ssh-key key.pub").exits(1).says("takes no SSH key");
+    project.run("init --provider openstack --ssh-key key.pub --state s3://states").exits(0).never_says("has no");
+    let file = project.run("validate --print -o json").exits(0).json();
+    assert_eq!([&file["settings"]["sshPublicKey"], &file["state"]["store"]], [PUBLIC_KEY, "s3://states"]);
 }
 
 #[test]
@@ -107,8 +147,8 @@ fn validate_reports_mistakes_as_json() {
     let mistakes = |args| project.run(args).exits(1).json()["mistakes"].take();
     project.edit("1 # workers", "-1");
     let wanted = serde_json::json!([
-        {"line": 11, "path": "nodeGroups[0].replicas", "message": "-1 is less than the minimum of 0"},
-        {"line": 13, "path": "zone", "message": "unknown key. Did you mean `zones`?"},
+        {"file": "cluster.yaml", "line": 11, "path": "nodeGroups[0].replicas", "message": "-1 is less than the minimum of 0"},
+        {"file": "cluster.yaml", "line": 13, "path": "zone", "message": "unknown key. Did you mean `zones`?"},
     ]);
     assert_eq!(mistakes("validate -o json"), wanted);
     project.edit("zone: c", "prefix: again");

@@ -5,12 +5,16 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::interview::{Interview, read};
+use super::interview::{Interview, SSH_KEY, is_image, read};
 use crate::cli::ui::{wrapped, yaml};
-use crate::config::{Layout, Provider, editor_schema};
+use crate::config::{Layout, Provider, StoreUrl, editor_schema};
 
 pub const MARK: &str = " # REPLACE this example";
+pub const STORE: &str = "state.store";
 const WIDTH: usize = 80;
+/// Without these, nobody gets into the machines or reaches the API.
+const ACCESS: [&str; 3] = [SSH_KEY, "settings.sshAllowList", "settings.apiAllowList"];
+const DEFAULT_STORE: &str = ".hullctl";
 
 const HEAD: &str = "\
 # The machines under one Kubernetes cluster. `hullctl validate` checks this file.
@@ -20,12 +24,11 @@ apiVersion: hullctl/v1
 kind: Cluster
 ";
 
-const TAIL: &str = "
-# Where the states are kept; by default `.hullctl` beside this file. Without
-# them hullctl can't find the cluster, so a team or CI needs a shared store.
-#state:
-#  store: s3://my-bucket/clusters
+const ABOUT_STORE: &str = "\
+Where the states are kept: a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE. Without them hullctl can't find the \
+cluster, so a team or CI needs a shared store.";
 
+const TAIL: &str = "
 # This cluster's own API, to drain a node before a change and wait for it after.
 #kubernetes:
 #  kubeconfig: ./admin.conf
@@ -51,29 +54,31 @@ enum Keys {
 pub struct Draft {
     text: String,
     interview: Interview,
+    /// The optional keys that are asked for, since they can't be changed later or are needed to get in.
+    asked: Vec<String>,
 }
 
 impl Draft {
     pub fn new(interview: Interview) -> Self {
-        Self { text: HEAD.to_owned(), interview }
+        Self { text: HEAD.to_owned(), interview, asked: ACCESS.map(str::to_owned).to_vec() }
     }
 
     pub fn cluster(
         mut self,
         provider: &Provider,
-        layout: &Layout,
+        layout: Option<&str>,
         prefix: Option<&str>,
         own: Option<&Path>,
     ) -> Result<String> {
+        // A wrong flag is reported before anything is asked.
+        provider.layout(layout)?;
+        self.asked.extend(provider.manifest.permanent.iter().map(|key| format!("settings.{key}")));
         let (manifest, general) = (&provider.manifest, &editor_schema()?["properties"]);
         self.prefix(&general["prefix"], prefix)?;
         self.comment(0, &manifest.description);
         self.entry(0, "provider", &json!(provider.name), false);
         own.into_iter().for_each(|own| self.entry(0, "templates", &json!(own.to_string_lossy()), false));
-        for one in manifest.layouts.iter().filter(|one| !one.description.is_empty()) {
-            self.comment(0, &format!("{}: {}", one.name, one.description));
-        }
-        self.entry(0, "layout", &json!(layout.name), false);
+        let layout = self.layout(provider, layout)?;
 
         self.text += "\nsettings:\n";
         self.object(2, "settings", &in_layout(manifest.settings.as_ref(), layout), Keys::All)?;
@@ -89,7 +94,37 @@ impl Draft {
         self.object(6, "instanceClass", &class, Keys::Required)?;
         self.text += "    # A template for each new machine's user data; the masters take one too.\n";
         self.text += "    #cloudConfig: !file worker.yaml\n";
+        self.store()?;
         Ok(self.text + TAIL)
+    }
+
+    fn layout<'a>(&mut self, provider: &'a Provider, given: Option<&str>) -> Result<&'a Layout> {
+        let layouts = &provider.manifest.layouts;
+        let described = layouts.iter().filter(|one| !one.description.is_empty());
+        let about: Vec<_> = described.map(|one| format!("{}: {}", one.name, one.description)).collect();
+        let mut layout = provider.layout(given)?;
+        if given.is_none() && layouts.len() > 1 {
+            let description = format!("The network's shape, which can't be changed later.\n{}", about.join("\n"));
+            let (schema, offer) = (json!({"description": description}), Some(layout.name.clone()));
+            let answer = self.interview.inquire("layout", &schema, offer, |name| provider.layout(Some(name.trim())))?;
+            layout = answer.unwrap_or(layout);
+        }
+        about.iter().for_each(|line| self.comment(0, line));
+        self.entry(0, "layout", &json!(layout.name), false);
+        Ok(layout)
+    }
+
+    fn store(&mut self) -> Result<()> {
+        let parse = |url: &str| StoreUrl::parse(url.trim(), Path::new(".")).map(|_| url.trim().to_owned());
+        let schema = json!({"description": ABOUT_STORE});
+        let store = self.interview.inquire(STORE, &schema, Some(DEFAULT_STORE.to_owned()), parse)?;
+        self.text += "\n";
+        self.comment(0, &format!("{ABOUT_STORE} By default `{DEFAULT_STORE}` beside this file."));
+        match store.filter(|store| store != DEFAULT_STORE) {
+            Some(store) => self.text += &format!("state:\n  store: {}\n", yaml::string(&store)),
+            None => self.text += "#state:\n#  store: s3://my-bucket/clusters\n",
+        }
+        Ok(())
     }
 
     fn prefix(&mut self, schema: &Value, given: Option<&str>) -> Result<()> {
@@ -131,10 +166,13 @@ impl Draft {
             if property["properties"].is_object() {
                 self.text += &format!("{start}{}:\n", yaml::string(key));
                 self.object(indent + 2, path, property, if is_set { keys } else { Keys::Commented })?;
+            } else if let Some(value) = self.choice(path, property, is_set, keys)? {
+                self.entry(indent, key, &value, false);
             } else if !is_set {
                 let value = property.get("default").or(property["examples"].get(0)).map(yaml::inline);
+                let is_example_image = is_image(path) && value.is_some() && property.get("default").is_none();
                 self.text += format!("{start}{}: {}", yaml::string(key), value.unwrap_or_default()).trim_end();
-                self.text += "\n";
+                self.text += &format!("{}\n", if is_example_image { MARK } else { "" });
             } else if let Some(default) = property.get("default") {
                 self.entry(indent, key, default, false);
             } else {
@@ -143,6 +181,14 @@ impl Draft {
             }
         }
         Ok(())
+    }
+
+    /// The operator's value for a key that a valid file could do without.
+    fn choice(&mut self, path: &str, schema: &Value, is_required: bool, keys: Keys) -> Result<Option<Value>> {
+        let is_optional = !is_required || schema.get("default").is_some();
+        let fits_a_line = schema["type"] != "object" && schema["items"]["type"] != "object";
+        let is_asked = keys == Keys::All && is_optional && fits_a_line && self.asked.iter().any(|one| one == path);
+        if is_asked { self.interview.choice(path, schema) } else { Ok(None) }
     }
 
     fn entry(&mut self, indent: usize, key: &str, value: &Value, is_example: bool) {

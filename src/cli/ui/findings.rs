@@ -1,7 +1,8 @@
 //! What a report comes to, in the words that every format shares.
 
 use super::text::{counted, grouped, listed};
-use crate::cli::global::{Global, quoted};
+use crate::cli::global::Global;
+use crate::config::shell_word;
 use crate::error::Coded;
 use crate::operation::{Options, Report, Status, UnitStatus};
 use crate::schedule::Outcome;
@@ -19,7 +20,7 @@ impl<'a> Invocation<'a> {
     pub fn new(global: &Global, command: &'a str, options: &Options) -> Self {
         let mut next_command = global.command_line(if command == "check" { "converge" } else { command });
         for (flag, names) in [("--only", &options.only), ("--replace", &options.replace)] {
-            next_command.extend(names.iter().map(|name| format!(" {flag} {}", quoted(name))));
+            next_command.extend(names.iter().map(|name| format!(" {flag} {}", shell_word(name))));
         }
         let switches = [(" --skip-hooks", options.skip_hooks), (" --upgrade-plugins", options.upgrade_plugins)];
         next_command.extend(switches.iter().filter(|(_, on)| *on).map(|(flag, _)| *flag));

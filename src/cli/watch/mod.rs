@@ -43,7 +43,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        if app.global.file == Path::new("-") {
+        if app.global.files.iter().any(|file| file == Path::new("-")) {
             fail!(InvalidInput, "watch reads the file in each round, so it can't be standard input. Name it with -f.");
         }
         if self.interval.is_zero() {
