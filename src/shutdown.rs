@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::error::Coded;
 
@@ -21,7 +22,15 @@ pub trait ShutdownHook: Send + Sync {
 pub struct Shutdown {
     token: CancellationToken,
     signal: Arc<OnceLock<i32>>,
-    hooks: Arc<Mutex<Vec<Weak<dyn ShutdownHook>>>>,
+    own: Arc<Scope>,
+    /// Their stops wait for this one's work too.
+    outer: Vec<Arc<Scope>>,
+}
+
+#[derive(Default)]
+struct Scope {
+    hooks: Mutex<Vec<Weak<dyn ShutdownHook>>>,
+    commands: TaskTracker,
 }
 
 impl Shutdown {
@@ -59,23 +68,40 @@ impl Shutdown {
 
     /// The hook is held weakly, so it goes when its owner does.
     pub fn register(&self, hook: Weak<dyn ShutdownHook>) {
-        let mut hooks = self.hooks.lock().expect("no holder panics");
-        if hooks.len() == hooks.capacity() {
-            hooks.retain(|hook| hook.strong_count() > 0);
+        for scope in self.scopes() {
+            let mut hooks = scope.hooks.lock().expect("no holder panics");
+            if hooks.len() == hooks.capacity() {
+                hooks.retain(|hook| hook.strong_count() > 0);
+            }
+            hooks.push(hook.clone());
         }
-        hooks.push(hook);
     }
 
-    /// A shutdown for one command: it is requested along with this one, but may also be requested alone.
+    /// A shutdown that is requested along with this one, but may also be requested alone.
     pub fn scope(&self) -> Self {
-        Self { token: self.token.child_token(), ..self.clone() }
+        let outer = self.scopes().cloned().collect();
+        Self { token: self.token.child_token(), signal: self.signal.clone(), own: Arc::default(), outer }
     }
 
-    /// Requests a stop, and returns when every engine has ended and every state is saved.
+    /// Requests a stop, and returns when every engine has ended, every state is saved and the lock is free.
     pub async fn stop(&self) {
         self.token.cancel();
-        let hooks: Vec<_> = self.hooks.lock().expect("no holder panics").iter().filter_map(Weak::upgrade).collect();
+        let hooks: Vec<_> = self.own.hooks.lock().expect("no holder panics").iter().filter_map(Weak::upgrade).collect();
         join_all(hooks.iter().map(|hook| hook.shut_down())).await;
+        self.own.commands.close();
+        self.own.commands.wait().await;
+    }
+
+    /// Runs a command to its end, whatever becomes of the caller. Dropping the future requests a stop.
+    pub(crate) async fn run_to_end<T: Send + 'static>(&self, command: impl Future<Output = T> + Send + 'static) -> T {
+        let _stops = self.token.drop_guard_ref();
+        let running: Vec<_> = self.scopes().map(|scope| scope.commands.token()).collect();
+        let task = tokio::spawn(async move { (command.await, running).0 });
+        task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    fn scopes(&self) -> impl Iterator<Item = &Arc<Scope>> {
+        self.outer.iter().chain([&self.own])
     }
 }
 

@@ -33,5 +33,5 @@ pub use plan::{Action, Attribute, Change, Changes, Detail, PlannedOutput, Reason
 pub use redact::{HIDDEN, Redactor};
 pub use source::{ModuleSource, SourceFile, backend_line, is_configuration, sensitive_variables};
 pub use standalone::{Standalone, Verb};
-pub use state::{Instance, Output, State};
+pub use state::{Instance, Output, State, is_among};
 pub use value::{PlanValue, UNKNOWN};

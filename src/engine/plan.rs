@@ -36,7 +36,7 @@ pub struct Change {
     pub attributes: Vec<Attribute>,
     /// The resource was changed or deleted outside hullctl.
     pub drifted: bool,
-    /// Why it is replaced or deleted, where its attributes don't say.
+    /// Why it changes, where its attributes don't say.
     pub reason: Option<Reason>,
     /// The old object may live on when the new one is there.
     pub creates_first: bool,
@@ -60,6 +60,8 @@ pub enum Reason {
     Tainted,
     /// It is the old object of a replacement that made the new one first.
     Deposed,
+    /// The machine is off, and this starts it.
+    Off,
 }
 
 /// What an output will be. It holds secrets.

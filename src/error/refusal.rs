@@ -9,10 +9,28 @@ pub enum Refusal {
     #[error("there are changes, and no terminal to ask on. Nothing was changed. Pass --yes to approve them.")]
     NobodyToAsk,
     #[error(
-        "the destructive changes are not those of the approval ID {given}. Nothing was changed. Review them with \
-         `hullctl check`{}.", .current.as_ref().map(|id| format!("; their ID is now {id}")).unwrap_or_default()
+        "destroy deletes the whole cluster, and there is no terminal to confirm that on. Nothing was deleted. Pass --yes \
+         if you mean it."
     )]
-    StaleApproval { given: String, current: Option<String> },
+    NobodyToConfirmDestroy,
+    #[error(
+        "the {} ID {given}. Nothing was changed. Review them with `hullctl check`{}.",
+        if *.is_plan { "changes are not those of the plan" } else { "destructive changes are not those of the approval" },
+        .current.as_ref().map(|id| format!("; their ID is now {id}")).unwrap_or_default()
+    )]
+    StaleApproval { given: String, is_plan: bool, current: Option<String> },
+    #[error("{attribute} can't shrink from {from} to {to}. Set its size back to at least {from}.")]
+    Shrinks { attribute: String, from: String, to: String },
+    #[error(
+        "the cluster was built with the {key} `{recorded}`, which can't be changed to `{given}`. Set it back, or build a \
+         new cluster under another prefix."
+    )]
+    Permanent { key: String, recorded: String, given: String },
+    #[error(
+        "the cluster is protected. To destroy it, take `protect: true` out of the cluster file and run `hullctl \
+         converge` first."
+    )]
+    Protected,
     #[error(
         "the zone {zone} still holds {node}, so it can't leave `zones`. Keep it there, limit each group's own `zones` \
          to the others, converge to move the nodes, and then remove it."
@@ -44,9 +62,11 @@ fn listed(names: &[String]) -> String {
 impl From<Refusal> for Coded {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::NobodyToAsk | Refusal::StaleApproval { .. } => Code::ApprovalRequired,
+            Refusal::NobodyToAsk | Refusal::NobodyToConfirmDestroy | Refusal::StaleApproval { .. } => {
+                Code::ApprovalRequired
+            }
             Refusal::MastersNotReady { .. } | Refusal::TooManyUnavailable { .. } => Code::NotReady,
-            Refusal::ZoneInUse { .. } | Refusal::BaseVanished => Code::Refused,
+            _ => Code::Refused,
         };
         Self { code, message: refusal.to_string(), log: None, refusal: Some(Box::new(refusal)) }
     }

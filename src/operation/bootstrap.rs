@@ -3,20 +3,42 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use uuid::Uuid;
 
+use super::check::preview;
 use super::destroy::tear_down;
-use super::reconcile::Reconciliation;
+use super::fleet::Command;
+use super::reconcile::reconcile;
+use super::wanted::check_prefix;
 use super::{Options, Report, Session};
 use crate::config::Cluster;
 use crate::engine::Kind;
 use crate::runner::{Phase, Question, Registry};
 use crate::store::{ClusterRecord, FORMAT, Ledger, Life, LockedLedger};
 
-/// Creates the cluster, or finishes creating it.
+/// Creates the cluster, or finishes creating it. Dropping the future stops it gracefully.
 pub async fn bootstrap(session: &Session, cluster: &Cluster, options: &Options) -> Report {
-    let (session, mut report) = (&session.scope(), Report::default());
-    let result =
-        session.locked("bootstrap", async |ledger| run(session, &ledger, cluster, options, &mut report).await).await;
-    report.ending(result)
+    let (cluster, options) = (cluster.clone(), options.clone());
+    let command = |session: Session| async move {
+        let mut report = Report::default();
+        let result = match options.dry_run {
+            true => dry_run(&session, &cluster, &options, &mut report).await,
+            false => {
+                session
+                    .locked("bootstrap", async |ledger| run(&session, &ledger, &cluster, &options, &mut report).await)
+                    .await
+            }
+        };
+        if report.error.is_some() { report } else { report.ending(result) }
+    };
+    session.run_command(command).await
+}
+
+async fn dry_run(session: &Session, cluster: &Cluster, options: &Options, report: &mut Report) -> Result<()> {
+    session.ledger.load().await?;
+    // Every dry run has the same uuid, so that they share their cached modules.
+    if let Some(record) = record_to_build(cluster, &session.ledger, Uuid::nil(), report)? {
+        *report = preview(session, cluster, options, Ok(record)).await.report;
+    }
+    Ok(())
 }
 
 async fn run(
@@ -26,35 +48,45 @@ async fn run(
     options: &Options,
     report: &mut Report,
 ) -> Result<()> {
-    let recorded =
-        ledger.record().map(|_| ledger.cluster()).transpose()?.filter(|record| record.life != Life::Destroyed);
-    if recorded.as_ref().is_some_and(|record| record.life == Life::Complete) {
-        report.notes.push(format!(
-            "The cluster `{}` exists already. `hullctl converge` applies changes to it.",
-            ledger.prefix()
-        ));
-        return Ok(());
-    }
-    let engine = recorded.as_ref().map(|record| record.engine);
-    let record = recorded.unwrap_or_else(|| new_record(cluster, ledger));
-    let reconciliation = Reconciliation { session, ledger, cluster, options, phase: Phase::Bootstrap };
+    let Some(record) = record_to_build(cluster, ledger, Uuid::new_v4(), report)? else { return Ok(()) };
     let work = async |registry: &Registry| {
-        let result = reconciliation.run(registry, record.clone(), BTreeMap::new(), report).await;
+        let command = Command { session, registry, options, phase: Phase::Bootstrap, lock: Some(ledger) };
+        let result = reconcile(command, ledger, cluster, record.clone(), BTreeMap::new(), report).await;
         // A run that was refused or declined, or that only planned, has approved nothing.
         if report.has_acted && report.failures().next().is_some() && is_to_roll_back(session, options).await {
-            roll_back(session, ledger, registry, report).await?;
+            roll_back(command, ledger, cluster, report).await?;
         }
         result
     };
-    session.with_registry(&record.uuid, engine, &options.pins(&record), work).await
+    session.with_registry(&record, options.pins(&record), work).await
 }
 
-fn new_record(cluster: &Cluster, ledger: &Ledger) -> ClusterRecord {
+/// `None`, with a note, if the cluster is complete.
+fn record_to_build(
+    cluster: &Cluster,
+    ledger: &Ledger,
+    new: Uuid,
+    report: &mut Report,
+) -> Result<Option<ClusterRecord>> {
+    check_prefix(cluster, ledger)?;
+    Ok(match ledger.record().map(|_| ledger.cluster()).transpose()? {
+        Some(record) if record.life == Life::Unfinished => Some(record),
+        Some(record) if record.life == Life::Complete => {
+            let prefix = ledger.prefix();
+            report
+                .notes
+                .push(format!("The cluster `{prefix}` exists already. `hullctl converge` applies changes to it."));
+            None
+        }
+        _ => Some(new_record(cluster, ledger, new)),
+    })
+}
+
+fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> ClusterRecord {
     let units: Vec<_> = ledger.units().into_values().filter(|unit| unit.may_hold_resources()).collect();
     // Units whose cluster record was lost still know the identity that their resources carry.
     let known = units.iter().find_map(|unit| unit.record.as_ref()?.inputs.variables.get("cluster"));
-    let uuid =
-        known.and_then(|cluster| cluster["uuid"].as_str()).map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+    let uuid = known.and_then(|cluster| cluster["uuid"].as_str()).map_or_else(|| new.to_string(), str::to_owned);
     ClusterRecord {
         format: FORMAT,
         uuid,
@@ -67,6 +99,7 @@ fn new_record(cluster: &Cluster, ledger: &Ledger) -> ClusterRecord {
         life: Life::Unfinished,
         adopted: !units.is_empty(),
         join_token: format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()),
+        protect: false,
         approval: None,
         moved_to: None,
     }
@@ -83,11 +116,11 @@ async fn is_to_roll_back(session: &Session, options: &Options) -> bool {
         || may_ask && stop.run_until_cancelled(session.operator.confirm(Question::RollBack)).await == Some(true)
 }
 
-async fn roll_back(session: &Session, ledger: &LockedLedger, registry: &Registry, report: &mut Report) -> Result<()> {
+async fn roll_back(command: Command<'_>, ledger: &LockedLedger, cluster: &Cluster, report: &mut Report) -> Result<()> {
     tracing::info!("Rolling back.");
-    let mut teardown = Report::default();
-    let result =
-        tear_down(session, ledger, registry, &Options { yes: true, ..Options::default() }, &mut teardown).await;
+    let (mut teardown, options) = (Report::default(), &Options { yes: true, ..Options::default() });
+    let command = Command { options, phase: Phase::Destroy, ..command };
+    let result = tear_down(command, ledger, Some(cluster.provider.clone()), &mut teardown).await;
     let failure =
         teardown.failures().next().map(|(unit, error)| anyhow::Error::from(error.clone()).context(unit.to_owned()));
     result

@@ -2,13 +2,14 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::fleet::Fleet;
-use super::target::Target;
-use super::variables::Wanted;
+use super::fleet::{Command, Fleet};
+use super::planning::plan_fleet;
+use super::unit::Unit;
+use super::wanted::Wanted;
 use super::{Options, Report, Session, Status};
 use crate::config::Cluster;
-use crate::runner::{Phase, UnitPlan};
-use crate::store::Life;
+use crate::runner::{Phase, Registry, UnitPlan};
+use crate::store::{ClusterRecord, Life};
 
 /// What a check found, with the plans that [`converge_checked`](super::converge_checked) can apply.
 #[derive(Default)]
@@ -22,37 +23,54 @@ pub struct Checked {
 
 /// Reports drift and pending changes. Writes nothing to the store, and takes no lock.
 pub async fn check(session: &Session, cluster: &Cluster, options: &Options) -> Checked {
+    let (cluster, options) = (cluster.clone(), options.clone());
+    let command = |session: Session| async move {
+        let record = async { session.ledger.load().await.and_then(|()| session.ledger.living_cluster()) }.await;
+        let is_unfinished = record.as_ref().is_ok_and(|record| record.life == Life::Unfinished);
+        let mut checked = preview(&session, &cluster, &options, record).await;
+        if is_unfinished {
+            (checked.report.status, checked.has_harmless_work) = (checked.report.status.max(Status::Changed), false);
+            checked.report.dismissed = false;
+            checked.report.notes.push("The cluster is unfinished: `hullctl bootstrap` finishes it.".to_owned());
+        }
+        checked
+    };
+    session.run_command(command).await
+}
+
+/// What a converge or a bootstrap of the loaded cluster would do.
+pub(super) async fn preview(
+    session: &Session,
+    cluster: &Cluster,
+    options: &Options,
+    record: Result<ClusterRecord>,
+) -> Checked {
     let mut checked = Checked::default();
-    let result = run(&session.scope(), cluster, options, &mut checked).await;
+    let run = async {
+        let wanted = Wanted::new(cluster, record?, &session.ledger)?;
+        let work = async |registry: &Registry| plan_and_report(session, registry, options, &wanted, &mut checked).await;
+        session.with_registry(&wanted.record, options.pins(&wanted.record), work).await
+    };
+    let result = run.await;
     Checked { report: checked.report.ending(result), ..checked }
 }
 
-async fn run(session: &Session, cluster: &Cluster, options: &Options, checked: &mut Checked) -> Result<()> {
-    session.ledger.load().await?;
-    let wanted = Wanted::new(cluster, session.ledger.living_cluster()?, &session.ledger)?;
-    let record = &wanted.record;
-    let work = async |registry: &_| {
-        let mut fleet = Fleet::of(session, None, registry, options, &wanted, Phase::Check).await?;
-        let result = fleet.plan_all(&wanted, BTreeMap::new()).await;
-        if fleet.base_has_vanished() {
-            let warning = "Every cloud resource of the base has vanished: the credentials are probably for another account or region.";
-            fleet.warnings.push(warning.to_owned());
-        }
-        checked.report = fleet.report();
-        let is_due = |target: &Target| {
-            target.is_harmless() && target.plan().is_some() && (!target.is_done() || target.changes_outputs())
-        };
-        let can_converge = result.is_ok() && record.life == Life::Complete && fleet.targets[0].error().is_none();
-        checked.has_harmless_work = can_converge && fleet.selected().any(is_due);
-        checked.plans =
-            fleet.targets.iter().filter_map(|target| Some((target.name.clone(), target.plan()?.clone()))).collect();
-        result
+/// `checked` is filled in however this ends.
+pub(super) async fn plan_and_report(
+    session: &Session,
+    registry: &Registry,
+    options: &Options,
+    wanted: &Wanted,
+    checked: &mut Checked,
+) -> Result<()> {
+    let command = Command { session, registry, options, phase: Phase::Check, lock: None };
+    let mut fleet = Fleet::of(command, wanted).await?;
+    let result = plan_fleet(command, &mut fleet, wanted, &mut Default::default(), BTreeMap::new()).await;
+    let is_due = |unit: &Unit| unit.is_harmless() && unit.plan().is_some() && !unit.is_done();
+    *checked = Checked {
+        report: fleet.report(wanted, options),
+        plans: fleet.units().filter_map(|unit| Some((unit.name.clone(), unit.plan()?.clone()))).collect(),
+        has_harmless_work: result.is_ok() && fleet.base.error().is_none() && fleet.selected().any(is_due),
     };
-    session.with_registry(&record.uuid, Some(record.engine), &options.pins(record), work).await?;
-    if record.life == Life::Unfinished {
-        checked.report.status = checked.report.status.max(Status::Changed);
-        checked.report.dismissed = false;
-        checked.report.notes.push("The cluster is unfinished: `hullctl bootstrap` finishes it.".to_owned());
-    }
-    Ok(())
+    result
 }

@@ -1,18 +1,27 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::fleet::Fleet;
+use super::applying::{apply_all, approve};
+use super::deletion::{DeletionTemplates, UNREADABLE};
+use super::fleet::Command;
+use super::planning::{check_account, plan};
 use super::recover::recover;
-use super::target::Target;
-use super::{Options, Report, Session};
-use crate::config::{BASE, MASTERS};
-use crate::runner::{Hooks, Phase, Registry};
+use super::unit::Unit;
+use super::{Options, Report, Session, findings};
+use crate::config::{MASTERS, Provider};
+use crate::error::{Code, Coded, OrCode, Refusal};
+use crate::runner::{Event, Hooks, Phase, Registry};
 use crate::store::{ClusterRecord, Life, LockedLedger};
 
-/// Deletes the workers, then the masters, then the base, by the store's record alone.
+/// Deletes the workers, then the masters, then the base, by the store's record. Dropping the future stops it gracefully.
 pub async fn destroy(session: &Session, options: &Options) -> Report {
-    let (session, mut report) = (&session.scope(), Report::default());
-    let result = session.locked("destroy", async |ledger| run(session, &ledger, options, &mut report).await).await;
-    report.ending(result)
+    let options = options.clone();
+    let command = |session: Session| async move {
+        let mut report = Report::default();
+        let result =
+            session.locked("destroy", async |ledger| run(&session, &ledger, &options, &mut report).await).await;
+        report.ending(result)
+    };
+    session.run_command(command).await
 }
 
 async fn run(session: &Session, ledger: &LockedLedger, options: &Options, report: &mut Report) -> Result<()> {
@@ -22,43 +31,64 @@ async fn run(session: &Session, ledger: &LockedLedger, options: &Options, report
         report.notes.push(format!("The cluster `{}` has nothing left to destroy.", ledger.prefix()));
         return leave_tombstone(ledger).await;
     }
+    if record.protect {
+        return Err(Coded::from(Refusal::Protected).into());
+    }
+    let address = session.address.as_ref().filter(|_| !options.stored_templates);
+    let provider = address.map(|address| address.provider(&record.provider)).transpose();
+    let provider = provider.context(UNREADABLE).or_code(Code::InvalidInput)?.flatten();
     let work = async |registry: &Registry| {
         recover(session, ledger, registry, options).await?;
-        tear_down(session, ledger, registry, options, report).await
+        tear_down(
+            Command { session, registry, options, phase: Phase::Destroy, lock: Some(ledger) },
+            ledger,
+            provider,
+            report,
+        )
+        .await
     };
-    session.with_registry(&record.uuid, Some(record.engine), &record.plugins, work).await
+    session.with_registry(&record, record.plugins.clone(), work).await
 }
 
-/// The caller holds the lock. `report` is filled in however this ends.
+/// `report` is filled in however this ends.
 pub(super) async fn tear_down(
-    session: &Session,
+    command: Command<'_>,
     ledger: &LockedLedger,
-    registry: &Registry,
-    options: &Options,
+    provider: Option<Provider>,
     report: &mut Report,
 ) -> Result<()> {
-    let mut fleet = Fleet::new(session, Some(ledger), registry, options, session.ledger.cluster()?, Hooks::default());
-    for (name, _) in session.ledger.units().iter().filter(|(_, unit)| unit.may_hold_resources()) {
-        fleet.add_recorded(Phase::Destroy, name).await?;
+    let (record, templates, mut units) =
+        (ledger.cluster()?, DeletionTemplates::of(provider, command.options), Vec::new());
+    for (name, _) in ledger.units().iter().filter(|(_, unit)| unit.may_hold_resources()) {
+        units.push(templates.unit(command, &record, name, &Hooks::default()).await?);
     }
-    fleet.targets.sort_by_key(|target| target.node.clone().map(|node| (node.group != MASTERS, node.group, node.index)));
-    let result = delete(ledger, &mut fleet).await;
-    *report = Report { approval_id: None, ..fleet.report() };
+    templates.announce();
+    units.sort_by_key(|unit| unit.node.clone().map(|node| (node.group != MASTERS, node.group, node.index)));
+    let result = delete(command, ledger, &mut units).await;
+    *report = findings::report(units.iter(), Vec::new(), command.options);
     result
 }
 
-async fn delete(ledger: &LockedLedger, fleet: &mut Fleet<'_>) -> Result<()> {
-    fleet.plan(|_| true).await?;
-    // Without the base's plan, nothing shows that the credentials are for the right account.
-    if fleet.targets.iter().any(|target| target.name == BASE && target.error().is_some()) {
+/// `units` has the base first, and then the masters.
+async fn delete(command: Command<'_>, ledger: &LockedLedger, units: &mut [Unit]) -> Result<()> {
+    plan(command, None, units.iter_mut().collect()).await?;
+    // As the engine would, it deletes nothing while a template refuses. And without the base's plan, nothing shows that
+    // the credentials are for the right account.
+    let stops_all =
+        |unit: &Unit| unit.error().is_some_and(|error| unit.node.is_none() || error.code != Code::NeedsRecovery);
+    if units.iter().any(stops_all) {
         return Ok(());
     }
-    fleet.check_account()?;
-    fleet.approve(Phase::Destroy, |_| true).await?;
-    let wave = |target: &Target| target.node.as_ref().map_or(2, |node| u8::from(node.group == MASTERS));
-    for now in 0..=2 {
-        if !fleet.apply_all(|target| wave(target) == now).await {
-            return fleet.check_not_stopped();
+    units.iter().filter(|unit| unit.node.is_none()).try_for_each(|base| check_account(command, base))?;
+    command
+        .session
+        .operator
+        .notify(Event::Summary(findings::summary(units.iter(), findings::plan_warnings(units.iter()))));
+    approve(command, units.iter_mut().collect()).await?;
+    let wave = |unit: &Unit| unit.node.as_ref().map(|node| node.group == MASTERS);
+    for units in units.chunk_by_mut(|one, other| wave(one) == wave(other)).rev().collect::<Vec<_>>() {
+        if !apply_all(command, None, units).await {
+            return command.check_not_stopped();
         }
     }
     leave_tombstone(ledger).await
@@ -68,12 +98,6 @@ async fn leave_tombstone(ledger: &LockedLedger) -> Result<()> {
     for name in ledger.units().keys() {
         ledger.remove_unit(name).await?;
     }
-    ledger
-        .save_cluster(&ClusterRecord {
-            life: Life::Destroyed,
-            approval: None,
-            join_token: String::new(),
-            ..ledger.cluster()?
-        })
-        .await
+    let (life, join_token) = (Life::Destroyed, String::new());
+    ledger.save_cluster(&ClusterRecord { life, approval: None, protect: false, join_token, ..ledger.cluster()? }).await
 }

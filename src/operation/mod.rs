@@ -1,19 +1,23 @@
 //! The commands as library calls. They follow a schedule, send events and return a [`Report`].
 
+mod applying;
 mod bootstrap;
 mod check;
 mod converge;
+mod deletion;
 mod destroy;
+mod findings;
 mod fleet;
 mod planning;
+mod preflight;
 mod reconcile;
 mod recover;
 mod report;
-mod roll;
 mod session;
 pub mod state;
-mod target;
+mod unit;
 mod variables;
+mod wanted;
 
 pub use bootstrap::bootstrap;
 pub use check::{Checked, check};
@@ -22,3 +26,4 @@ pub use destroy::destroy;
 pub use report::{ChangeReport, Report, Status, UnitReport, UnitStatus};
 pub use session::{Options, Session};
 pub use variables::nodes_in_order;
+pub use wanted::outdated_nodes;

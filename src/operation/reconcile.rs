@@ -1,212 +1,223 @@
 //! Making the cluster match the file: the part that converge and bootstrap share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
-use super::fleet::Fleet;
+use super::applying::{apply_all, approve, follow};
+use super::check::plan_and_report;
+use super::fleet::{Command, Fleet};
+use super::planning::{check_account, observe_siblings, plan, plan_fleet};
+use super::preflight::Preflight;
 use super::recover::recover;
-use super::roll::follow;
 use super::state::check_outside;
-use super::target::{Found, Target};
-use super::variables::Wanted;
-use super::{Options, Report, Session};
+use super::unit::Unit;
+use super::wanted::Wanted;
+use super::{Checked, Report, Status, findings};
 use crate::config::{BASE, Cluster};
-use crate::engine::State;
 use crate::error::Coded;
-use crate::runner::{Phase, Registry, UnitPlan};
-use crate::schedule::{Halt, Node, Outcome, Rules, Schedule, Skip, Work, match_approval};
-use crate::store::{ClusterRecord, Life, LockedLedger, StoredUnit};
+use crate::runner::{Event, UnitPlan};
+use crate::schedule::{Halt, Outcome, Proposal, Rules, Schedule, Skip, covers, match_approval};
+use crate::store::{ApprovedUnit, ClusterRecord, Life, LockedLedger};
 
-pub(super) struct Reconciliation<'a> {
-    pub session: &'a Session,
-    pub ledger: &'a LockedLedger,
-    pub cluster: &'a Cluster,
-    pub options: &'a Options,
-    pub phase: Phase,
+struct Reconciliation<'a> {
+    command: Command<'a>,
+    ledger: &'a LockedLedger,
+    wanted: &'a Wanted,
+    fleet: Fleet,
+    /// As it is to be saved.
+    record: ClusterRecord,
+    preflight: Preflight,
+    /// All that the operator has been shown.
+    shown: Vec<ApprovedUnit>,
+    notes: Vec<String>,
+}
+
+/// `given` are plans from a check. `report` is filled in however this ends.
+pub(super) async fn reconcile(
+    command: Command<'_>,
+    ledger: &LockedLedger,
+    cluster: &Cluster,
+    mut record: ClusterRecord,
+    given: BTreeMap<String, UnitPlan>,
+    report: &mut Report,
+) -> Result<()> {
+    let Command { session, registry, options, .. } = command;
+    record.engine = registry.context().executor.engine();
+    let wanted = &Wanted::new(cluster, record, &session.ledger)?;
+    check_outside(ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
+    recover(session, ledger, registry, options).await?;
+    let (fleet, record) = (Fleet::of(command, wanted).await?, wanted.record.clone());
+    let (preflight, shown, notes) = Default::default();
+    let mut run = Reconciliation { command, ledger, wanted, fleet, record, preflight, shown, notes };
+    let result = run.plan_and_apply(given).await;
+    *report = Report { notes: std::mem::take(&mut run.notes), ..run.fleet.report(wanted, options) };
+    if report.has_acted || command.outline_is_enough() {
+        report.plan_id = None;
+        if result.is_ok() && matches!(report.status, Status::Changed | Status::Destructive) {
+            run.identify_what_is_left(report).await;
+        }
+    }
+    result
 }
 
 impl Reconciliation<'_> {
-    /// The caller holds the lock. `report` is filled in however this ends.
-    pub async fn run(
-        &self,
-        registry: &Registry,
-        mut record: ClusterRecord,
-        given: BTreeMap<String, UnitPlan>,
-        report: &mut Report,
-    ) -> Result<()> {
-        let Self { session, ledger, cluster, options, phase } = *self;
-        record.engine = registry.context().executor.engine();
-        let wanted = Wanted::new(cluster, record, &session.ledger)?;
-        check_outside(session.ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
-        recover(session, ledger, registry, options).await?;
-        let mut fleet = Fleet::of(session, Some(ledger), registry, options, &wanted, phase).await?;
-        let result = self.plan_and_apply(&mut fleet, &wanted, given).await;
-        *report = fleet.report();
-        result
-    }
-
-    async fn plan_and_apply(
-        &self,
-        fleet: &mut Fleet<'_>,
-        wanted: &Wanted,
-        given: BTreeMap<String, UnitPlan>,
-    ) -> Result<()> {
-        fleet.plan_all(wanted, given).await?;
-        if fleet.targets[0].error().is_some() {
+    async fn plan_and_apply(&mut self, given: BTreeMap<String, UnitPlan>) -> Result<()> {
+        let command = self.command;
+        plan_fleet(command, &mut self.fleet, self.wanted, &mut self.preflight, given).await?;
+        if self.fleet.base.error().is_some() {
             return Ok(());
         }
-        fleet.check_account()?;
-        if let Some(id) = &self.options.approve {
-            let proposals: Vec<_> = fleet.selected().filter_map(Target::proposal).collect();
-            let any_deferred = fleet.selected().any(|target| matches!(target.found, Found::Deferred));
-            let approval =
-                match_approval(id, &fleet.record.uuid, &proposals, any_deferred, fleet.record.approval.as_ref())
-                    .map_err(Coded::from)?;
-            fleet.registry.approvals().allow(&approval).await;
-            fleet.record.approval = Some(approval);
+        check_account(command, &self.fleet.base)?;
+        if let Some(id) = &command.options.approve {
+            let proposals: Vec<_> = self.fleet.selected().filter_map(Unit::proposal).collect();
+            let approval = match_approval(id, self.wanted.plan_key(), &proposals, self.record.approval.as_ref());
+            command.registry.approvals().allow(self.record.approval.insert(approval.map_err(Coded::from)?)).await;
         }
-        fleet.approve(self.phase, |_| true).await?;
-        hold_for_base(fleet);
+        self.show_and_approve(|_| true, self.fleet.warnings(self.wanted, command.options)).await?;
+        if self.fleet.base.skip.is_some() || !self.fleet.base.selected {
+            self.skip_with_base();
+        }
         // A run in which nothing is approved leaves the store as it was.
-        let goes_ahead = |target: &Target| target.skip.is_none() && target.proposal().is_some() && !target.is_done();
-        if !fleet.selected().all(Target::is_done) && !fleet.selected().any(goes_ahead) {
+        let goes_ahead = |unit: &Unit| unit.skip.is_none() && unit.proposal().is_some() && !unit.is_done();
+        if !self.fleet.selected().all(Unit::is_done) && !self.fleet.selected().any(goes_ahead) {
             return Ok(());
         }
-        self.begin(fleet).await?;
-        let applied = self.apply(fleet).await;
-        let saved = self.save_record(fleet).await;
-        applied.and(saved).and(fleet.check_not_stopped())
+        self.begin().await?;
+        let applied = self.apply().await;
+        applied.and(self.save_record().await).and(command.check_not_stopped())
     }
 
-    async fn begin(&self, fleet: &mut Fleet<'_>) -> Result<()> {
+    /// Of the selected units that `choose` picks, it shows what has not been shown yet.
+    async fn show_and_approve(&mut self, choose: fn(&Unit) -> bool, warnings: Vec<String>) -> Result<()> {
+        let is_news = |unit: &&Unit| choose(unit) && !unit.proposal().is_some_and(|one| self.was_shown(one));
+        let summary = findings::summary(self.fleet.selected().filter(is_news), warnings);
+        let is_first = self.shown.is_empty();
+        self.shown.extend(summary.entries.iter().map(|entry| entry.proposal.approved()));
+        if is_first || !summary.entries.is_empty() {
+            self.command.session.operator.notify(Event::Summary(summary));
+        }
+        approve(self.command, self.fleet.units_mut().filter(|unit| unit.selected && choose(unit)).collect()).await
+    }
+
+    fn was_shown(&self, proposal: &Proposal) -> bool {
+        self.shown.iter().any(|shown| shown.unit == proposal.unit && covers(shown, proposal))
+    }
+
+    /// Nodes that were planned against the base's next outputs, or wait for them, share its fate.
+    fn skip_with_base(&mut self) {
+        let Fleet { base, nodes, .. } = &mut self.fleet;
+        for unit in nodes.iter_mut().filter(|unit| unit.basis.follows_base() && unit.skip.is_none()) {
+            unit.skip = Some(base.skip.unwrap_or(Skip::NeedsApproval));
+            if !base.selected && self.notes.is_empty() {
+                self.notes.push(format!("New and moving nodes wait for changes to the base: add `--only {BASE}`."));
+            }
+        }
+    }
+
+    async fn begin(&mut self) -> Result<()> {
         let ledger = self.ledger;
-        if ledger.record().is_none_or(|old| old.uuid != fleet.record.uuid) {
+        if ledger.record().is_none_or(|old| old.uuid != self.record.uuid) {
             tracing::info!("Keeping the cluster `{}` in the store {}.", ledger.prefix(), ledger.store().url());
-            if !fleet.record.adopted {
+            if !self.record.adopted {
                 ledger.clear_history().await?;
             }
         }
-        self.save_record(fleet).await?;
+        self.save_record().await?;
         ledger.catch_up_mirrors().await?;
-        fleet.forget_empty_units(ledger).await
+        let listed: HashSet<_> = self.fleet.units().map(|unit| &unit.name).collect();
+        for (name, unit) in ledger.units() {
+            if !listed.contains(&name) && !unit.may_hold_resources() {
+                ledger.remove_unit(&name).await?;
+            }
+        }
+        Ok(())
     }
 
-    async fn save_record(&self, fleet: &mut Fleet<'_>) -> Result<()> {
+    async fn save_record(&mut self) -> Result<()> {
+        let Self { fleet, record, .. } = self;
         // A module that is only being deleted has its own, older versions.
-        for plan in fleet.targets.iter().filter(|target| target.wanted).filter_map(Target::plan) {
-            fleet.record.plugins.extend(&plan.plan.pins);
+        for plan in fleet.selected().filter(|unit| unit.is_wanted()).filter_map(Unit::plan) {
+            record.plugins.extend(&plan.plan.pins);
         }
-        if fleet.targets.iter().all(|target| target.is_done() && target.result.is_some()) {
-            (fleet.record.life, fleet.record.approval) = (Life::Complete, None);
+        let has_ended = |unit: &Unit| unit.is_done() && unit.result.is_some();
+        record.protect = self.wanted.cluster.protect || record.protect && !has_ended(&fleet.base);
+        if fleet.units().all(has_ended) {
+            (record.life, record.approval) = (Life::Complete, None);
         }
-        self.ledger.save_cluster(&fleet.record).await
+        self.ledger.save_cluster(record).await
     }
 
-    async fn apply(&self, fleet: &mut Fleet<'_>) -> Result<()> {
-        fleet.apply_all(|target| target.node.is_none() && target.selected).await;
-        if fleet.targets[0].error().is_some() {
+    async fn apply(&mut self) -> Result<()> {
+        let (command, wanted, options) = (self.command, self.wanted, self.command.options);
+        let base = std::slice::from_mut(&mut self.fleet.base);
+        if base[0].selected && apply_all(command, Some(wanted), base).await {
+            // New nodes are planned when their turn comes.
+            let was_a_forecast = |unit: &Unit| unit.basis.follows_base() && !unit.assessment.proposal.unplanned;
+            plan(command, Some(wanted), self.fleet.nodes.iter_mut().filter(|unit| was_a_forecast(unit)).collect())
+                .await?;
+            if self.fleet.nodes.iter().any(was_a_forecast) {
+                self.preflight.ask(&self.fleet, wanted).await?;
+                self.show_and_approve(was_a_forecast, Vec::new()).await?;
+            }
+        } else if self.fleet.base.error().is_some() {
             return Ok(());
+        } else {
+            self.skip_with_base();
         }
-        hold_for_base(fleet);
-        let is_due = |target: &&Target| matches!(target.found, Found::Deferred) && target.skip.is_none();
-        let deferred: Vec<_> = fleet.targets.iter().filter(is_due).map(|target| target.name.clone()).collect();
-        if !deferred.is_empty() {
-            fleet.plan(|target| deferred.contains(&target.name)).await?;
-            fleet.warn(self.cluster);
-            fleet.approve(self.phase, |target| deferred.contains(&target.name)).await?;
-        }
-        let has_hooks = !self.session.hooks_of(self.cluster).is_empty();
+        observe_siblings(command, &mut self.fleet, wanted).await?;
+        let (nodes, hooks) = (self.fleet.schedule_nodes(options), &self.fleet.hooks);
+        let has_cloud_config = wanted.cluster.groups.iter().any(|group| group.cloud_config.is_some());
         let rules = Rules {
-            order_matters: has_hooks || self.cluster.groups.iter().any(|group| group.cloud_config.is_some()),
-            probed: fleet.hooks.check_readiness(),
-            troubled: fleet.targets.iter().any(|target| target.error().is_some()),
-            repairing: self.options.skip_hooks && !self.options.replace.is_empty(),
-            at_once: Some(fleet.registry.context().executor.width()),
+            order_matters: !hooks.is_empty() || hooks.skipped || has_cloud_config,
+            probed: hooks.check_readiness(),
+            after_failure: self.fleet.selected().any(|unit| unit.error().is_some()),
+            repairing: options.skip_hooks && nodes.iter().any(|node| node.named),
+            at_once: Some(command.registry.context().executor.width()),
         };
-        let nodes = fleet.targets.iter().filter_map(|target| self.node(target, has_hooks));
-        let mut schedule = Schedule::new(nodes.collect(), rules);
-        let followed = follow(fleet, &mut schedule).await;
-        self.note_replaced(fleet);
+        let mut schedule = Schedule::new(nodes, rules);
+        let followed = follow(command, wanted, &mut self.fleet.nodes, &mut schedule).await;
+        self.note_replaced();
         followed?;
-        let note = match schedule.halt() {
+        match schedule.halt() {
             Some(Halt::Refused(refusal)) => return Err(Coded::from(refusal.clone()).into()),
-            Some(Halt::OneMasterPerRun) if self.options.skip_hooks => {
-                "With --skip-hooks nothing checks readiness, so a run changes at most one master. Run the command again \
-                 once that master is healthy."
-            }
-            Some(Halt::OneMasterPerRun) => {
-                "No readiness check is configured, so a run disrupts at most one master, and none after adding one. Run \
-                 the command again once the masters are healthy, or set `hooks.ready` or `kubernetes` to roll in one go."
-            }
-            Some(Halt::CreationPending) => "No node is removed until the new ones are there.",
-            Some(Halt::Repairing) => "With --replace and --skip-hooks, no other node is disrupted or removed.",
-            Some(Halt::Failure) if fleet.selected().any(|target| target.outcome() == Outcome::NotStarted) => {
-                "After a failure or a stop, no further node is disrupted or removed."
-            }
-            Some(Halt::Failure) | None => return Ok(()),
-        };
-        fleet.notes.push(note.to_owned());
+            Some(Halt::Failure) if self.fleet.selected().all(|unit| unit.outcome() != Outcome::NotStarted) => {}
+            halt => self.notes.extend(halt.map(|halt| halt.explanation(options.skip_hooks))),
+        }
         Ok(())
     }
 
     /// Running the same command again would replace these a second time.
-    fn note_replaced(&self, fleet: &mut Fleet<'_>) {
-        let is_replaced = |target: &&Target| {
-            let machine = |stored: &StoredUnit| {
-                let all = stored.state.iter().flat_map(State::instances);
-                all.filter(|one| target.planner.machine().includes(&one.address)).cloned().collect::<Vec<_>>()
-            };
-            self.options.replace.contains(&target.name)
-                && machine(&self.session.ledger.unit(&target.name)) != machine(&target.stored)
+    fn note_replaced(&mut self) {
+        let options = self.command.options;
+        if options.approve.is_some() || self.fleet.selected().all(Unit::is_done) {
+            return;
+        }
+        let has_lost_its_machine = |unit: &Unit| {
+            let (old, now) = (unit.stored.state.as_ref(), &self.ledger.unit(&unit.name).state);
+            unit.planner.rules().machine.is_new(now.as_ref(), old)
         };
-        if self.options.approve.is_none() && !fleet.selected().all(Target::is_done) {
-            let note =
-                |target: &Target| format!("To resume, leave out `--replace {}`: its old machine is gone.", target.name);
-            let notes: Vec<_> = fleet.selected().filter(is_replaced).map(note).collect();
-            fleet.notes.extend(notes);
+        for asked in &options.replace {
+            let is_meant =
+                |unit: &&Unit| unit.name == *asked || unit.node.as_ref().is_some_and(|node| node.group == *asked);
+            if let Some(unit) = self.fleet.nodes.iter().filter(is_meant).find(|unit| has_lost_its_machine(unit)) {
+                self.notes.push(format!(
+                    "To resume, leave out `--replace {asked}`: the old machine of {} is gone.",
+                    unit.name
+                ));
+            }
         }
     }
 
-    fn node(&self, target: &Target, has_hooks: bool) -> Option<Node> {
-        let (node, stored, machine) = (target.node.as_ref()?, &target.stored, target.planner.machine());
-        let has_something = if target.wanted { target.exists() } else { stored.may_hold_resources() };
-        let work = Work::of(target.wanted, has_something, target.class(), target.owes);
-        let is_blocked = target.error().is_some() || stored.check_usable(&target.name).is_err();
-        let has_vanished =
-            target.plan().is_some_and(|plan| machine.has_vanished(stored.state.as_ref(), &plan.plan.changes));
-        // With nothing left to apply, an earlier failure no longer matters.
-        let has_failed = stored.has_failed_attempt() && (target.plan().is_none() || work != Work::Update);
-        Some(Node {
-            name: target.name.clone(),
-            group: node.group.clone(),
-            index: node.index,
-            max_unavailable: self
-                .cluster
-                .group(&node.group)
-                .map_or(node.max_unavailable, |group| group.max_unavailable),
-            wanted: target.wanted,
-            exists: target.exists(),
-            down: is_blocked || has_vanished || has_failed && machine.is_missing(stored.state.as_ref()),
-            doubtful: has_failed || has_hooks && stored.record.as_ref().is_some_and(|record| record.never_ready),
-            named: self.options.replace.contains(&target.name),
-            work: target.selected.then_some(work),
-            held: target.skip.is_some() || target.proposal().is_none(),
-        })
-    }
-}
-
-/// Nodes that wait for the base's new outputs share its fate if it is skipped, or left out by `--only`.
-fn hold_for_base(fleet: &mut Fleet<'_>) {
-    let base = &fleet.targets[0];
-    let (skip, selected) = (base.skip.unwrap_or(Skip::NeedsApproval), base.selected);
-    if (!selected || base.outcome() == Outcome::Skipped) && (!base.exists() || base.changes_outputs()) {
-        let is_waiting = |target: &&mut Target| {
-            matches!(target.found, Found::Deferred | Found::Creation(_)) && target.skip.is_none()
+    /// What was applied can have changed the plans of what is left, so the IDs that the next run takes need a check.
+    async fn identify_what_is_left(&self, report: &mut Report) {
+        let (Command { session, registry, options, .. }, mut checked) = (self.command, Checked::default());
+        let planned = async {
+            let wanted = Wanted::new(&self.wanted.cluster, self.record.clone(), &session.ledger)?;
+            plan_and_report(session, registry, options, &wanted, &mut checked).await
         };
-        let held = fleet.targets.iter_mut().filter(is_waiting).map(|target| target.skip = Some(skip)).count();
-        if held > 0 && !selected {
-            fleet.notes.push(format!("New and moving nodes wait for changes to the base: add `--only {BASE}`."));
+        if planned.await.is_ok() && checked.report.summary.entries.iter().all(|entry| self.was_shown(&entry.proposal)) {
+            (report.approval_id, report.plan_id) = (checked.report.approval_id, checked.report.plan_id);
         }
     }
 }

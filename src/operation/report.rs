@@ -22,6 +22,10 @@ pub struct Report {
     pub units: Vec<UnitReport>,
     /// Why changes were left, and what else the operator should know.
     pub notes: Vec<String>,
+    /// The engines', and hullctl's own about what remains. They don't change the status.
+    pub warnings: Vec<String>,
+    /// The nodes whose machines were made with an older cloud config. That is not drift.
+    pub outdated: Vec<String>,
     /// What remains, for people.
     #[serde(skip)]
     pub summary: Summary,
@@ -121,6 +125,8 @@ impl Default for Report {
             error: None,
             units,
             notes,
+            warnings: Vec::new(),
+            outdated: Vec::new(),
             summary,
             dismissed: false,
             has_acted: false,

@@ -26,6 +26,8 @@ const STORE_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Session {
     pub ledger: Arc<Ledger>,
+    /// Where `destroy` looks for today's templates. Without it, that takes the stored ones.
+    pub address: Option<Address>,
     pub operator: Arc<dyn Operator>,
     pub shutdown: Shutdown,
     /// A name or a path; by default the cluster's own engine.
@@ -35,6 +37,8 @@ pub struct Session {
     pub driver: DriverOptions,
     /// With this, bootstrap, converge, check and destroy run their engines in Pods.
     pub pods: Option<PodOptions>,
+    /// One of the caller's, in place of the engine on this computer or in Pods.
+    pub executor: Option<Arc<dyn Executor>>,
     /// For each plan and each apply.
     pub timeout: Option<Duration>,
     pub lock_timeout: Duration,
@@ -50,14 +54,20 @@ pub struct Options {
     /// Approves all but destructive changes; for destroy, all.
     pub yes: bool,
     pub destructive: Destructive,
-    /// The ID of the destructive changes that are approved.
+    /// An approval's ID, which pins the destructive changes, or a plan's, which pins all.
     pub approve: Option<String>,
     /// What can't be found in the cloud really isn't there.
     pub assume_absent: bool,
     /// Names of units or groups; empty for all.
     pub only: Vec<String>,
-    /// Nodes whose machine is to be made anew.
+    /// Nodes or groups whose machines are to be made anew, or `outdated`.
     pub replace: Vec<String>,
+    /// Nodes to delete whole. Their groups get new ones as far as `replicas` asks for them.
+    pub remove: Vec<String>,
+    /// Delete with the templates that a unit was built with, and not with today's.
+    pub stored_templates: bool,
+    /// A bootstrap only reports what it would do.
+    pub dry_run: bool,
     pub skip_hooks: bool,
     /// Reports have every attribute's old and new value, and nodes that don't exist yet are planned as far as can be.
     pub diff: bool,
@@ -93,7 +103,8 @@ impl Session {
                 mirrors.push(mirror.open().await.or_code(Code::Store)?);
             }
         }
-        Self::new(store.open().await.or_code(Code::Store)?, mirrors, &address.prefix)
+        let session = Self::new(store.open().await.or_code(Code::Store)?, mirrors, &address.prefix)?;
+        Ok(Self { address: Some(address.clone()), ..session })
     }
 
     /// On a store of the caller's. It is unattended, and has a provider host if the program has
@@ -101,12 +112,14 @@ impl Session {
     pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str) -> Result<Self> {
         Ok(Self {
             ledger: Ledger::new(store, mirrors, prefix, STORE_PATIENCE),
+            address: None,
             operator: Arc::new(Unattended),
             shutdown: Shutdown::default(),
             engine: None,
             download: Download::default(),
             driver: DriverOptions::new(None, true)?,
             pods: None,
+            executor: None,
             timeout: None,
             lock_timeout: Duration::ZERO,
             hooks: Vec::new(),
@@ -117,6 +130,16 @@ impl Session {
     /// The session for one command, whose stop doesn't outlast that command.
     pub(super) fn scope(&self) -> Self {
         Self { shutdown: self.shutdown.scope(), ..self.clone() }
+    }
+
+    /// Runs a command on a session of its own. If the caller drops the future, it stops gracefully.
+    pub(super) async fn run_command<T, F>(&self, command: impl FnOnce(Self) -> F) -> T
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        let session = self.scope();
+        session.shutdown.clone().run_to_end(command(session)).await
     }
 
     /// Runs `work` on the loaded and locked cluster.
@@ -163,20 +186,23 @@ impl Session {
     /// Runs `work` with a registry, and ends the executor's processes afterwards.
     pub(super) async fn with_registry<T>(
         &self,
-        uuid: &str,
-        recorded: Option<Kind>,
-        pins: &Pins,
+        record: &ClusterRecord,
+        pins: Pins,
         work: impl AsyncFnOnce(&Registry) -> Result<T>,
     ) -> Result<T> {
+        // A cluster that the store doesn't have yet takes the engine that is found.
+        let (uuid, is_stored) = (&record.uuid, self.ledger.record().is_some_and(|stored| stored.uuid == record.uuid));
+        let recorded = is_stored.then_some(record.engine);
         let Self { ledger, operator, shutdown, timeout, .. } = self.clone();
-        let executor: Arc<dyn Executor> = match &self.pods {
-            None => Arc::new(self.local_executor(uuid, recorded, pins).await?),
-            Some(options) => {
+        let executor: Arc<dyn Executor> = match (&self.executor, &self.pods) {
+            (Some(own), _) => own.clone(),
+            (None, None) => Arc::new(self.local_executor(uuid, recorded, &pins).await?),
+            (None, Some(options)) => {
                 let assignment = Assignment {
                     uuid: uuid.to_owned(),
                     named_engine: self.engine.clone(),
                     recorded_engine: recorded,
-                    pins: pins.clone(),
+                    pins,
                     ledger: ledger.clone(),
                     operator: operator.clone(),
                     folders: self.driver.folders.clone(),
@@ -206,6 +232,6 @@ impl Session {
             }));
         }
         each.extend(self.hooks.iter().cloned());
-        Hooks { each, timeout }
+        Hooks { each, timeout, skipped: false }
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Session;
-use super::variables::{Wanted, recorded_inputs};
+use super::variables::recorded_inputs;
+use super::wanted::Wanted;
 use crate::config::{BASE, Cluster, Step, suggestion};
 use crate::engine::{Job, ModuleSource, State, Variables};
 use crate::error::fail;
@@ -150,7 +151,7 @@ pub async fn exec(session: &Session, cluster: Option<&Cluster>, unit: &str, args
         let executor = session.local_executor(&record.uuid, Some(record.engine), &record.plugins).await?;
         executor.collect(&ledger, session.lock_timeout, stop).await?;
         let wanted = cluster.map(|cluster| Wanted::new(cluster, record, &session.ledger)).transpose()?;
-        let (module, variables) = inputs(&ledger, wanted.as_deref(), unit).await?;
+        let (module, variables) = inputs(&ledger, wanted.as_ref(), unit).await?;
         let stored = ledger.unit(unit);
         stored.unreadable.clone().map_or(Ok(()), Err)?;
         let job = Job::new(unit, module, variables, stored.state.clone());
@@ -166,7 +167,7 @@ async fn inputs(ledger: &Ledger, wanted: Option<&Wanted>, unit: &str) -> Result<
         return ledger.resolve(record.latest_inputs()).await;
     }
     if let Some(wanted) = wanted {
-        let node = wanted.nodes()?.into_iter().find(|(name, ..)| name == unit).map(|(_, node, _)| node);
+        let node = wanted.nodes(&[])?.into_iter().find(|(name, ..)| name == unit).map(|(_, node, _)| node);
         if node.is_some() || unit == BASE {
             let step = node.as_ref().map_or(Step::BaseInfrastructure, |node| Step::of_group(&node.group));
             return Ok((wanted.cluster.modules[&step].clone(), wanted.variables(node.as_ref())?));

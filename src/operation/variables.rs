@@ -5,31 +5,31 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use crate::config::{BASE, Cluster, MASTERS};
+use super::wanted::Wanted;
+use crate::config::{BASE, MASTERS};
 use crate::engine::{ModuleSource, Redactor, Variables};
 use crate::error::{Code, Coded, fail};
 use crate::runner::role;
-use crate::schedule::{node_name, split_name};
-use crate::store::{ClusterRecord, Ledger, NodeRecord, StoredUnit};
-
-/// Works variables out from the file and from what the store has at that moment.
-pub(super) struct Wanted {
-    pub cluster: Cluster,
-    pub record: ClusterRecord,
-    pub ledger: Arc<Ledger>,
-}
+use crate::schedule::{Outputs, node_name, split_name};
+use crate::store::{ClusterRecord, Inputs, Ledger, NodeRecord, StoredUnit};
 
 impl Wanted {
-    /// The base's if there is no `node`.
+    /// From the file and from what the store has at this moment. The base's if there is no `node`.
     pub fn variables(&self, node: Option<&NodeRecord>) -> Result<Variables> {
-        let (cluster, record) = (&self.cluster, &self.record);
-        let zones = record.zones.iter().filter(|(zone, _)| cluster.zones.contains(zone));
-        let mut variables = Map::new();
-        let identity = json!({
-            "prefix": cluster.address.prefix, "uuid": record.uuid, "provider": record.provider, "layout": record.layout,
-            "zones": zones.map(|(zone, number)| (zone.clone(), json!(number))).collect::<Map<_, _>>(),
-        });
-        variables.extend([("cluster".to_owned(), identity), ("settings".to_owned(), json!(cluster.settings))]);
+        self.variables_with(
+            node,
+            &self.ledger.unit(BASE).state.as_ref().map(|state| state.outputs().clone()).unwrap_or_default(),
+        )
+    }
+
+    pub fn base_variables(&self) -> Variables {
+        let identity = identity(self.ledger.prefix(), &self.record, |zone| self.cluster.zones.contains(zone));
+        [("cluster".to_owned(), identity), ("settings".to_owned(), json!(self.cluster.settings))].into_iter().collect()
+    }
+
+    /// As [`variables`](Self::variables), with these outputs of the base.
+    pub fn variables_with(&self, node: Option<&NodeRecord>, base: &Outputs) -> Result<Variables> {
+        let (cluster, mut variables) = (&self.cluster, self.base_variables());
         let Some(node) = node else { return Ok(variables) };
 
         let group = cluster.group(&node.group).context("a wanted node has a group")?;
@@ -37,23 +37,25 @@ impl Wanted {
         description
             .extend([("zone".to_owned(), json!(node.zone)), ("instanceClass".to_owned(), json!(group.instance_class))]);
         variables.insert("node".to_owned(), Value::Object(description));
-        let base = self.ledger.unit(BASE);
-        let rendered =
-            group.cloud_config.as_ref().map(|template| template.render(&self.cloud_config_context(&variables, node)));
-        let mut secrets = base.outputs(true);
-        secrets.insert(
-            "cloudConfig".to_owned(),
-            json!(rendered.transpose().map_err(|error| self.without_secrets(&error))?.unwrap_or_default()),
-        );
-        variables.extend([("base".to_owned(), json!(base.outputs(false))), ("secrets".to_owned(), json!(secrets))]);
+        let outputs = |sensitive: bool| -> Variables {
+            let chosen = base.iter().filter(|(_, output)| output.sensitive == sensitive);
+            chosen.map(|(name, output)| (name.clone(), output.value.clone())).collect()
+        };
+        let (open, mut secrets) = (outputs(false), outputs(true));
+        let rendered = group.cloud_config.as_ref().map(|template| {
+            let mut context = self.cloud_config_context(&variables, node);
+            context["base"] = open.clone().into_iter().chain(secrets.clone()).collect();
+            template.render(&context).map_err(|error| self.without_secrets(&error, &secrets))
+        });
+        secrets.insert("cloudConfig".to_owned(), json!(rendered.transpose()?.unwrap_or_default()));
+        variables.extend([("base".to_owned(), json!(open)), ("secrets".to_owned(), json!(secrets))]);
         Ok(variables)
     }
 
     /// A template's error can quote any value that the template sees.
-    fn without_secrets(&self, error: &anyhow::Error) -> Coded {
-        let units = self.masters().into_iter().map(|(.., unit)| unit).chain([self.ledger.unit(BASE)]);
-        let secrets: Vec<_> =
-            units.map(|unit| json!(unit.outputs(true))).chain([json!(self.record.join_token)]).collect();
+    fn without_secrets(&self, error: &anyhow::Error, of_base: &Variables) -> Coded {
+        let of_masters = self.masters().into_iter().map(|(.., unit)| json!(unit.outputs(true)));
+        let secrets: Vec<_> = of_masters.chain([json!(of_base), json!(self.record.join_token)]).collect();
         Coded::new(Code::InvalidInput, Redactor::new(&secrets).redact(&error.to_string()))
     }
 
@@ -82,12 +84,20 @@ impl Wanted {
             })
             .collect();
         let mut context = json!(variables);
-        context["base"] = json!(all_outputs(&self.ledger.unit(BASE)));
         context["founder"] = json!(node.group == MASTERS && others.is_empty());
         context["masters"] = json!(others);
         context["joinToken"] = json!(self.record.join_token);
         context
     }
+}
+
+fn identity(prefix: &str, record: &ClusterRecord, has_zone: impl Fn(&String) -> bool) -> Value {
+    let zones =
+        record.zones.iter().filter(|(zone, _)| has_zone(zone)).map(|(zone, number)| (zone.clone(), json!(number)));
+    json!({
+        "prefix": prefix, "uuid": record.uuid, "provider": record.provider, "layout": record.layout,
+        "zones": zones.collect::<Map<_, _>>(),
+    })
 }
 
 fn describe(prefix: &str, group: &str, index: u32) -> Variables {
@@ -117,10 +127,36 @@ pub fn nodes_in_order(ledger: &Ledger) -> Vec<(String, NodeRecord, Arc<StoredUni
     nodes
 }
 
-/// The templates and variables with which a unit is deleted. A node that has no record borrows its likest sibling's.
+/// The templates and variables with which a unit was built.
 pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<ModuleSource>, Variables)> {
+    let (module, mut variables) = ledger.resolve(&own_or_borrowed_inputs(ledger, unit)?).await?;
+    // A record has only what its templates declared, and today's may declare more.
+    let base = ledger.unit(BASE);
+    let mut secrets = base.outputs(true);
+    secrets.insert("cloudConfig".to_owned(), json!(""));
+    variables.entry("cluster").or_insert(identity(ledger.prefix(), &ledger.cluster()?, |_| true));
+    variables.entry("settings").or_insert_with(|| json!(recorded_settings(ledger).unwrap_or_default()));
+    if let Some(node) = recorded_node(ledger, unit) {
+        let mut description = describe(ledger.prefix(), &node.group, node.index);
+        description.extend([("zone".to_owned(), json!(node.zone)), ("instanceClass".to_owned(), json!({}))]);
+        for (name, value) in [("node", description), ("base", base.outputs(false)), ("secrets", secrets)] {
+            variables.entry(name).or_insert(Value::Object(value));
+        }
+    }
+    Ok((module, variables))
+}
+
+/// Those with which something was built: the base, or else a node.
+pub(super) fn recorded_settings(ledger: &Ledger) -> Option<Variables> {
+    let mut built =
+        [ledger.unit(BASE)].into_iter().chain(ledger.units().into_values()).filter(|unit| unit.may_hold_resources());
+    built.find_map(|unit| unit.record.as_ref()?.inputs.variables.get("settings")?.as_object().cloned())
+}
+
+/// A node that has no record borrows its likest sibling's.
+fn own_or_borrowed_inputs(ledger: &Ledger, unit: &str) -> Result<Inputs> {
     if let Some(record) = &ledger.unit(unit).record {
-        return ledger.resolve(&record.inputs).await;
+        return Ok(record.inputs.clone());
     }
     let sibling = recorded_node(ledger, unit).and_then(|node| {
         let records = ledger.units().into_values().filter_map(|other| other.record.clone().zip(other.node().cloned()));
@@ -137,5 +173,5 @@ pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<
     if let Some(Value::Object(description)) = inputs.variables.get_mut("node") {
         description.extend(describe(ledger.prefix(), &node.group, node.index));
     }
-    ledger.resolve(&inputs).await
+    Ok(inputs)
 }

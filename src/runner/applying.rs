@@ -1,173 +1,23 @@
-//! The runner that applies: approval, hooks, the apply with its retries, and the unit's record.
+//! An apply with its retries, the look at what it has left, and the unit's record.
 
-use std::ops::Deref;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use anyhow::{Error, Result};
-use async_trait::async_trait;
+use anyhow::{Context, Error, Result};
 use backon::BackoffBuilder;
 use jiff::Timestamp;
-use tokio::sync::Mutex;
+use serde_json::json;
 
 use super::check_runner::RETRIES;
-use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
-use crate::engine::State;
-use crate::error::{Code, Coded};
-use crate::schedule::{Class, Outcome, Policy};
-use crate::shutdown::ShutdownHook;
-use crate::store::{DELETION, Inputs, LockedLedger, NodeAction, Owed, UnitRecord};
-
-/// Takes one unit through plan, hooks, apply and save.
-pub struct Runner {
-    planner: Arc<CheckRunner>,
-    ledger: LockedLedger,
-    policy: Policy,
-    approvals: Arc<Approvals>,
-    savers: Vec<Arc<dyn StateSaver>>,
-    /// The last plan that it made. Locked while it works, which is what its shutdown hook waits for.
-    latest: Mutex<Option<UnitPlan>>,
-}
-
-impl Deref for Runner {
-    type Target = Arc<CheckRunner>;
-
-    fn deref(&self) -> &Arc<CheckRunner> {
-        &self.planner
-    }
-}
+use super::{Runner, UnitPlan};
+use crate::engine::{Job, State};
+use crate::error::{Code, Coded, fail};
+use crate::schedule::Work;
+use crate::store::{DELETION, Inputs, UnitRecord};
 
 impl Runner {
-    pub(super) fn new(
-        planner: Arc<CheckRunner>,
-        ledger: LockedLedger,
-        policy: Policy,
-        approvals: Arc<Approvals>,
-        savers: Vec<Arc<dyn StateSaver>>,
-    ) -> Self {
-        Self { planner, ledger, policy, approvals, savers, latest: Mutex::default() }
-    }
-
-    pub fn policy(&self) -> Policy {
-        self.policy
-    }
-
-    /// Plans, and applies what its policy or the operator approves.
-    pub async fn run(self: &Arc<Self>) -> Result<Outcome> {
-        self.apply(None).await
-    }
-
-    /// Applies `plan`, or a new one if its inputs have changed, as far as that is approved. Dropping
-    /// the future doesn't abandon the apply: use the shutdown for that.
-    pub async fn apply(self: &Arc<Self>, plan: Option<UnitPlan>) -> Result<Outcome> {
-        let runner = self.clone();
-        tokio::spawn(async move {
-            let mut latest = runner.latest.lock().await;
-            runner.work(plan, &mut latest).await
-        })
-        .await?
-    }
-
-    /// The plan that the last [`apply`](Self::apply) went by.
-    pub async fn latest_plan(&self) -> Option<UnitPlan> {
-        self.latest.lock().await.clone()
-    }
-
-    async fn work(&self, given: Option<UnitPlan>, latest: &mut Option<UnitPlan>) -> Result<Outcome> {
-        if self.control.stop.is_cancelled() {
-            return Ok(Outcome::NotStarted);
-        }
-        // It was given its place among the other nodes as harmless, so it must not turn out to be more.
-        let must_be_harmless = given.as_ref().is_some_and(|given| given.proposal.class() <= Some(Class::Harmless));
-        let planned = &*latest.insert(self.renew(given).await?);
-        let disturbs =
-            self.action(planned).is_some_and(|action| action != NodeAction::Delete) && self.stored().is_complete();
-        if must_be_harmless && disturbs || !self.is_approved(planned).await? {
-            return Ok(Outcome::Skipped);
-        }
-        // A machine that has vanished needs no deleting, but its hooks still have a Node to remove.
-        let is_change = !planned.plan.changes.is_empty() || planned.job.destroy && self.stored().holds_resources();
-        match self.action(planned).filter(|_| is_change && !self.spec.hooks.is_empty()) {
-            Some(action) => self.apply_within_hooks(planned, action).await?,
-            None => self.apply_and_record(planned).await?,
-        }
-        let owed = self.pay_what_is_owed().await?;
-        if !planned.template_drift.is_empty() {
-            self.spec.hooks.mend(&self.hook_node(self.stored().outputs(false))).await?;
-        }
-        if planned.job.destroy {
-            self.ledger.remove_unit(self.name()).await?;
-        }
-        let changed = planned.proposal.class().is_some() || planned.job.destroy || owed;
-        Ok(if changed { Outcome::Applied } else { Outcome::Unchanged })
-    }
-
-    async fn is_approved(&self, planned: &UnitPlan) -> Result<bool> {
-        let summary = Summary { entries: vec![self.summary_entry(&planned.proposal)], ..Summary::default() };
-        let cases = [(&planned.proposal, self.policy)];
-        Ok(self.approvals.settle(self.spec.phase, &cases, Some(summary), &self.control.stop).await?[0].is_none())
-    }
-
-    /// What the plan does to the machine; `None` if that runs on undisturbed.
-    fn action(&self, planned: &UnitPlan) -> Option<NodeAction> {
-        let stored = self.stored();
-        match planned.proposal.class() {
-            _ if planned.job.destroy => Some(NodeAction::Delete),
-            _ if !stored.is_complete() && !stored.is_left_over() => Some(NodeAction::Create),
-            None | Some(Class::Harmless) => None,
-            _ => Some(self.spec.machine.action(&planned.plan.changes, stored.owed().map(|owed| owed.action))),
-        }
-    }
-
-    async fn apply_within_hooks(&self, planned: &UnitPlan, action: NodeAction) -> Result<()> {
-        let (hooks, stored) = (&self.spec.hooks, self.stored());
-        let node = self.hook_node(stored.outputs(false));
-        let earlier = stored.owed().cloned();
-        // An unfinished earlier change stays part of this one.
-        let resources =
-            earlier.as_ref().map_or_else(|| self.stored().resources_digest(), |earlier| earlier.resources.clone());
-        let owed = Owed { action, resources, outputs: node.outputs.clone() };
-        self.edit_record(planned, |record| record.owed = Some(owed.clone())).await?;
-        if let Err(error) = hooks.before(&node, action, &self.control).await {
-            self.edit_record(planned, |record| record.owed = earlier).await?;
-            return Err(error);
-        }
-        let applied = async {
-            self.edit_record(planned, |record| record.never_ready = true).await?;
-            self.apply_and_record(planned).await
-        };
-        let result = applied.await;
-        if result.is_err() {
-            hooks.abandon(&node, action).await;
-            if self.stored().resources_digest() == owed.resources && self.stored().journal.is_none() {
-                // The error of the apply matters more, and a debt that stays is paid by the next run.
-                let _ = self
-                    .edit_record(planned, |record| (record.owed, record.never_ready) = (earlier, node.never_ready))
-                    .await;
-            }
-        }
-        result
-    }
-
-    /// Finishes the hooks of this run's change, or of one that an earlier run began. Says whether there were any.
-    async fn pay_what_is_owed(&self) -> Result<bool> {
-        let (hooks, stored) = (&self.spec.hooks, self.stored());
-        let Some((record, owed)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else {
-            return Ok(false);
-        };
-        let node = self.hook_node(if stored.holds_resources() { stored.outputs(false) } else { owed.outputs.clone() });
-        if stored.owed_change_took_place() {
-            hooks.finish(&node, owed.action, &self.control).await?;
-        } else {
-            hooks.after(&node, owed.action, false).await?;
-        }
-        self.ledger.save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() }).await?;
-        Ok(true)
-    }
-
-    async fn apply_and_record(&self, planned: &UnitPlan) -> Result<()> {
-        let ledger = &self.ledger;
-        let (applies, is_new) =
-            (!planned.plan.changes.is_empty(), !self.stored().is_complete() && !planned.job.destroy);
+    pub(super) async fn apply_and_record(&self, planned: &UnitPlan) -> Result<()> {
+        let (ledger, stored) = (&self.ledger, self.stored());
+        let (applies, is_new) = (!planned.plan.changes.is_empty(), !stored.is_complete() && !planned.job.destroy);
         // All that it tracked has vanished, or its plugins have new addresses.
         let rewritten = match (&planned.job.state, &planned.plan.mended) {
             (Some(state), _) if planned.job.destroy && !applies && !state.is_empty() => {
@@ -175,7 +25,7 @@ impl Runner {
             }
             (_, Some(mended)) => Some(mended.clone()),
             // A complete unit always has a state, so that a missing one is noticed.
-            (given, _) if self.stored().state.is_none() => given.clone().or_else(|| (!applies).then(State::blank)),
+            (given, _) if stored.state.is_none() => given.clone().or_else(|| (!applies).then(State::blank)),
             _ => None,
         };
         if applies || rewritten.is_some() {
@@ -183,21 +33,28 @@ impl Runner {
         }
         let inputs = self.inputs(planned).await?;
         if applies {
-            self.edit_record(planned, |record| match record.complete {
-                true => record.attempt = Some(inputs.clone()),
-                false => record.inputs = inputs.clone(),
-            })
-            .await?;
+            let is_harmless = planned.disturbance.is_none();
+            let note_attempt = |record: &mut UnitRecord| {
+                record.attempt_is_harmless = is_harmless && (record.attempt.is_none() || record.attempt_is_harmless);
+                if record.complete { record.attempt = Some(inputs.clone()) } else { record.inputs = inputs.clone() }
+            };
+            self.edit_record(planned, note_attempt).await?;
         }
         if let Some(state) = rewritten {
             ledger.save_state(self.name(), &state).await?;
         }
-        if applies {
-            self.apply_with_retries(planned).await?;
+        let applied = self.apply_with_retries(planned).await;
+        if self.rules().machine.is_new(stored.state.as_ref(), self.stored().state.as_ref()) && !is_new {
+            let noted = self.edit_record(planned, |record| record.cloud_config = self.spec.cloud_config.clone()).await;
+            applied.and(noted)?;
+        } else {
+            applied?;
         }
+        let recurring = if planned.steps == [Work::Disrupt] { self.verify(planned).await? } else { [].into() };
         self.edit_record(planned, |record| {
             record.changed_at = if applies { Timestamp::now() } else { record.changed_at };
             (record.node, record.inputs, record.attempt) = (self.spec.node.clone(), inputs, None);
+            (record.attempt_is_harmless, record.off, record.recurring) = (false, None, recurring);
             record.complete |= !planned.job.destroy;
             record.recovered.clear();
         })
@@ -210,24 +67,77 @@ impl Runner {
         let (mut planned, mut pauses) = (first.clone(), RETRIES.build());
         while !planned.plan.changes.is_empty() {
             self.control.progress("applying");
-            let applied = self
-                .context
-                .executor
-                .apply(&self.ledger, &planned.job, &planned.plan, &self.savers, &self.control)
-                .await;
+            let executor = &self.context.executor;
+            let applied = executor.apply(&self.ledger, &planned.job, &planned.plan, &self.savers, &self.control).await;
             let Err(error) = applied else { break };
             if self.stored().journal.is_some() {
                 return Err(self.with_what_is_in_doubt(error));
             }
             let error = self.pause_to_retry(error, &mut pauses).await?;
-            planned = self.plan().await?;
-            let disturbs_more =
-                first.proposal.class() <= Some(Class::Harmless) && planned.proposal.class() > Some(Class::Harmless);
+            planned = self.plan_again(first).await?;
+            if planned.leaves_doubt_after(&first.assessment, self.rules()) {
+                return Err(error);
+            }
+            let disturbs_more = first.disturbance.is_none() && planned.disturbance.is_some();
             if disturbs_more || !self.is_approved(&planned).await? {
                 return Err(error.context("another try would go beyond what was approved"));
             }
         }
         Ok(self.stored().check_usable(self.name())?)
+    }
+
+    /// Sees to it that a machine runs after it was disturbed, and returns the changes that have come back.
+    async fn verify(&self, applied: &UnitPlan) -> Result<BTreeSet<String>> {
+        self.control.progress("checking the result");
+        let mut after =
+            self.plan_again(applied).await.context("can't tell whether its machine runs after the change")?;
+        if after.off.is_some() {
+            after = self.start(&after).await?;
+        }
+        if self.rules().machine.has_vanished(after.job.state.as_ref(), &after.plan.changes) {
+            fail!(NotReady, "its machine has vanished right after the change. The same command makes a new one.");
+        }
+        let recurring = &after.disturbing_changes(self.rules()) & &applied.disturbing_changes(self.rules());
+        for (unit, change) in recurring.iter().map(|change| (self.name(), change)) {
+            tracing::warn!(unit, "{unit}: this change came back right after it was applied: {change}.");
+        }
+        Ok(recurring)
+    }
+
+    /// Starts the machine that `planned` has found off, and returns a plan that has seen it run.
+    pub(super) async fn start(&self, planned: &UnitPlan) -> Result<UnitPlan> {
+        let assessment = &planned.assessment;
+        self.edit_record(planned, |record| record.off = assessment.off.clone()).await?;
+        self.ledger.confirm().await?;
+        self.control.progress("starting its machine");
+        let engine_starts_it = planned.plan.changes.resources.iter().any(|change| self.rules().switches_on(change));
+        if engine_starts_it && assessment.disturbance.is_none() && self.is_approved(planned).await? {
+            self.ledger.keep_version(self.name(), "apply").await?;
+            self.apply_with_retries(planned).await?;
+        } else if let Some(module) = self.spec.start_module.clone() {
+            let mut job = Job::new(self.name(), module, planned.job.variables.clone(), None);
+            job.variables.insert("outputs".to_owned(), json!(self.stored().outputs(false)));
+            let args = ["apply", "-auto-approve", "-input=false"].map(String::from);
+            self.context.executor.edit_state(&job, &args, &self.control).await.context("can't start its machine")?;
+        }
+        let after = self.plan_again(planned).await?;
+        if let Some(state) = &after.off {
+            let unit = self.name();
+            fail!(
+                NotReady,
+                "its machine is {state}, and can't be started from here. Start it in the cloud, or give it a new one with `--replace {unit}`."
+            );
+        }
+        self.edit_record(planned, |record| record.off = None).await?;
+        // A start can give it another public address.
+        if after.plan.changes.resources.is_empty() {
+            self.apply_with_retries(&after).await?;
+        }
+        Ok(after)
+    }
+
+    async fn plan_again(&self, earlier: &UnitPlan) -> Result<UnitPlan> {
+        self.plan_with(earlier.job.variables.clone(), None).await
     }
 
     /// The usual advice, to run the command again, is no help where a person has to look in the cloud first.
@@ -251,24 +161,22 @@ impl Runner {
         Ok(Inputs { module, variables: job.declared_variables() })
     }
 
-    async fn edit_record(&self, planned: &UnitPlan, edit: impl FnOnce(&mut UnitRecord)) -> Result<()> {
+    pub(super) async fn edit_record(&self, planned: &UnitPlan, edit: impl FnOnce(&mut UnitRecord)) -> Result<()> {
         let stored = self.stored();
         let mut record = match stored.record.clone() {
             Some(record) => record,
             None => UnitRecord::new(self.spec.node.clone(), self.inputs(planned).await?, stored.is_left_over()),
         };
-        edit(&mut record);
         if !record.complete {
             record.node = self.spec.node.clone();
+            if self.rules().machine.is_missing(stored.state.as_ref()) {
+                record.cloud_config = self.spec.cloud_config.clone();
+            }
         }
+        if !planned.job.destroy && self.spec.node.is_some() {
+            record.machine = self.rules().machine.0.clone();
+        }
+        edit(&mut record);
         self.ledger.save_record(self.name(), &record).await
-    }
-}
-
-#[async_trait]
-impl ShutdownHook for Runner {
-    async fn shut_down(&self) {
-        self.control.stop.cancel();
-        drop(self.latest.lock().await);
     }
 }

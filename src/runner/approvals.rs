@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Event, Operator, Phase, Question, Summary};
 use crate::error::{Code, Coded};
-use crate::schedule::{Answers, Policy, Proposal, Skip, Topic, Verdict, decide};
+use crate::schedule::{Answers, Policy, Proposal, Refusal, Skip, Topic, Verdict, decide};
 use crate::store::Approval;
 
 pub struct Approvals {
@@ -22,9 +22,9 @@ impl Approvals {
         Self { operator, prefix: prefix.to_owned(), answers: Mutex::default() }
     }
 
-    /// Has these destructive changes treated like any other.
+    /// Takes in what `--approve` covers.
     pub async fn allow(&self, approval: &Approval) {
-        self.answers.lock().await.approved_by_id.extend(approval.changes.iter().cloned());
+        self.answers.lock().await.by_id = Some(approval.clone());
     }
 
     /// For each proposal, why it is skipped, or `None` if it may be applied. Each topic is one question for all its
@@ -45,6 +45,7 @@ impl Approvals {
                     Verdict::Skip(why) => skips.push(Some(why)),
                     Verdict::Ask(topic) => open.push((topic, *proposal)),
                     Verdict::Abort => return Err(Coded::new(Code::Declined, "the changes were declined")),
+                    Verdict::Refuse(_) if phase == Phase::Destroy => return Err(Refusal::NobodyToConfirmDestroy.into()),
                     Verdict::Refuse(refusal) => return Err(refusal.into()),
                 }
             }

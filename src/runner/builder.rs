@@ -6,11 +6,9 @@ use anyhow::{Context as _, Result};
 
 use super::{Approvals, CheckRunner, Context, Control, Hooks, Key, Phase, Runner, StateSaver};
 use crate::config::{NodeTemplate, Step};
-use crate::engine::{ModuleSource, State, Variables};
-use crate::schedule::{Destructive, Machine, Policy};
+use crate::engine::{Change, ModuleSource, Reading, State, Variables};
+use crate::schedule::{Destructive, Policy, ProviderRules};
 use crate::store::{LockedLedger, NodeRecord};
-
-type VariablesFn = Arc<dyn Fn() -> Result<Variables> + Send + Sync>;
 
 /// Comes from a [`Registry`](super::Registry), with its phase's preset. Only the module must be given.
 pub struct RunnerBuilder {
@@ -26,12 +24,17 @@ pub(super) struct Spec {
     pub name: String,
     pub phase: Phase,
     pub step: Step,
-    pub variables: VariablesFn,
+    pub variables: Variables,
     pub initial_state: Option<State>,
     pub node: Option<NodeRecord>,
     pub template: NodeTemplate,
-    pub harmless: Vec<String>,
-    pub machine: Machine,
+    pub rules: ProviderRules,
+    pub reading: Reading,
+    pub definition: String,
+    pub cloud_config: Option<String>,
+    pub own_changes: Vec<Change>,
+    pub start_module: Option<Arc<ModuleSource>>,
+    pub stored_module: Option<Arc<ModuleSource>>,
     pub replace: Vec<String>,
     pub hooks: Hooks,
 }
@@ -43,12 +46,17 @@ impl RunnerBuilder {
             name: key.unit.clone(),
             phase: key.phase,
             step: key.step,
-            variables: Arc::new(|| Ok(Variables::new())),
+            variables: Variables::new(),
             initial_state: None,
             node: None,
             template: NodeTemplate::default(),
-            harmless: Vec::new(),
-            machine: Machine::default(),
+            rules: ProviderRules::default(),
+            reading: Reading::default(),
+            definition: String::new(),
+            cloud_config: None,
+            own_changes: Vec::new(),
+            start_module: None,
+            stored_module: None,
             replace: Vec::new(),
             hooks: Hooks::default(),
         };
@@ -74,13 +82,9 @@ impl RunnerBuilder {
         self
     }
 
-    pub fn variables(self, variables: Variables) -> Self {
-        self.variables_from(move || Ok(variables.clone()))
-    }
-
-    /// Variables that are worked out afresh for every plan.
-    pub fn variables_from(mut self, variables: impl Fn() -> Result<Variables> + Send + Sync + 'static) -> Self {
-        self.spec.variables = Arc::new(variables);
+    /// For the calls that are not handed any.
+    pub fn variables(mut self, variables: Variables) -> Self {
+        self.spec.variables = variables;
         self
     }
 
@@ -95,15 +99,32 @@ impl RunnerBuilder {
         self
     }
 
-    /// The attributes whose change doesn't disturb a node.
-    pub fn harmless(mut self, attributes: Vec<String>) -> Self {
-        self.spec.harmless = attributes;
+    /// What the provider says of its resources, and its module that starts a machine.
+    pub fn provider(mut self, rules: ProviderRules, start_module: Option<Arc<ModuleSource>>) -> Self {
+        (self.spec.rules, self.spec.start_module) = (rules, start_module);
         self
     }
 
-    /// The resources that make up the machine, as against those that outlive it.
-    pub fn machine(mut self, machine: Machine) -> Self {
-        self.spec.machine = machine;
+    pub(crate) fn reading(mut self, reading: Reading) -> Self {
+        self.spec.reading = reading;
+        self
+    }
+
+    /// Digests of all that the file and the templates say of the unit, and of its cloud config alone.
+    pub(crate) fn definition(mut self, definition: String, cloud_config: Option<String>) -> Self {
+        (self.spec.definition, self.spec.cloud_config) = (definition, cloud_config);
+        self
+    }
+
+    /// Changes that the caller makes along with the unit's, and that are shown and approved with them.
+    pub(crate) fn own_changes(mut self, changes: Vec<Change>) -> Self {
+        self.spec.own_changes = changes;
+        self
+    }
+
+    /// For a deletion with newer templates: those with which the unit was last in sync.
+    pub(crate) fn stored_module(mut self, module: Option<Arc<ModuleSource>>) -> Self {
+        self.spec.stored_module = module;
         self
     }
 
@@ -178,6 +199,7 @@ impl RunnerBuilder {
     ) -> Result<Runner> {
         let planner = self.build_check(context)?;
         let policy = Policy { can_ask: context.operator.is_present(), ..self.policy };
-        Ok(Runner::new(planner, ledger.clone(), policy, approvals.clone(), self.savers))
+        let (ledger, approvals) = (ledger.clone(), approvals.clone());
+        Ok(Runner { planner, ledger, policy, approvals, savers: self.savers, working: Default::default() })
     }
 }

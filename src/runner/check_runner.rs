@@ -1,22 +1,24 @@
 //! The half of a runner that plans. It has no way to apply.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Error, Result};
+use anyhow::{Error, Result};
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use serde_json::{Map, Value};
+use serde_json::json;
 
 use super::builder::Spec;
 use super::hook::HookNode;
-use super::{Context, Control, Intent, SummaryEntry};
+use super::{Context, Control, SummaryEntry};
 use crate::config::{MASTERS, NodeTemplate, Step};
-use crate::engine::{Action, Change, Job, ModuleSource, Plan, State};
-use crate::error::Code;
-use crate::schedule::{Class, Machine, Proposal, Standing};
+use crate::engine::{Action, Change, Job, ModuleSource, Plan, PlanValue, Reading, State, Variables};
+use crate::error::{Code, Coded, fail};
+use crate::files::digest;
+use crate::schedule::{Assessment, Facts, Finding, HookUse, ProviderRules, Work, assess};
 use crate::shutdown::{ShutdownHook, unless_stopped};
-use crate::store::{StoredUnit, is_in_a_cloud};
+use crate::store::StoredUnit;
 
 /// The resource type under which a Node that differs from its template is reported.
 const KUBERNETES_NODE: &str = "kubernetes_node";
@@ -39,10 +41,21 @@ pub struct CheckRunner {
 pub struct UnitPlan {
     pub job: Job,
     pub plan: Plan,
-    pub proposal: Proposal,
+    pub assessment: Assessment,
+    /// Its disruptive changes are those that came back right after they were last applied.
+    pub recurs: bool,
+    /// The engine's and the hooks'.
+    pub warnings: Vec<String>,
     /// What differs between the Kubernetes Node and its template.
-    pub(super) template_drift: Vec<String>,
-    pub warning: Option<String>,
+    pub(super) template_drift: Option<Change>,
+}
+
+impl Deref for UnitPlan {
+    type Target = Assessment;
+
+    fn deref(&self) -> &Assessment {
+        &self.assessment
+    }
 }
 
 impl CheckRunner {
@@ -54,100 +67,88 @@ impl CheckRunner {
         &self.spec.name
     }
 
-    /// Plans on a private copy of the state.
-    pub async fn plan(&self) -> Result<UnitPlan> {
-        let job = self.job()?;
-        let mut pauses = RETRIES.build();
-        let plan = loop {
-            match self.context.executor.plan(&job, &self.control).await {
-                Ok(plan) => break plan,
-                Err(error) => self.pause_to_retry(error, &mut pauses).await.map(drop)?,
-            }
-        };
-        let mut planned =
-            UnitPlan { proposal: self.propose(&plan, &job), job, plan, template_drift: Vec::new(), warning: None };
-        let stored = self.stored();
-        // Any other change ends with the template applied.
-        if stored.is_complete()
-            && stored.owed().is_none()
-            && !planned.job.destroy
-            && planned.proposal.class() <= Some(Class::Harmless)
-        {
-            match self.spec.hooks.drift(&self.hook_node(stored.outputs(false))).await {
-                Ok(drift) => planned.add_template_drift(drift, self.name()),
-                // With no template to hold a Node to, the API's absence must not hide the cloud's drift.
-                Err(error) if self.spec.template == NodeTemplate::default() => {
-                    planned.warning = Some(format!("{error:#}"))
-                }
-                Err(error) => {
-                    return Err(error.context("can't compare the Node with nodeTemplate; --skip-hooks leaves that out"));
-                }
-            }
-        }
-        Ok(planned)
+    pub fn rules(&self) -> &ProviderRules {
+        &self.spec.rules
     }
 
-    /// `earlier` if nothing that it was made from has changed, or else a new plan.
-    pub async fn renew(&self, earlier: Option<UnitPlan>) -> Result<UnitPlan> {
-        match earlier {
-            Some(earlier) if earlier.job.same_inputs(&self.job()?) => Ok(earlier),
-            _ => self.plan().await,
+    /// The builder's.
+    pub fn variables(&self) -> &Variables {
+        &self.spec.variables
+    }
+
+    /// Plans on a private copy of the state, with the builder's variables.
+    pub async fn plan(&self) -> Result<UnitPlan> {
+        self.plan_with(self.spec.variables.clone(), None).await
+    }
+
+    /// Keeps `earlier` if nothing that it was made from has changed.
+    pub async fn plan_with(&self, variables: Variables, earlier: Option<UnitPlan>) -> Result<UnitPlan> {
+        let job = self.job(variables)?;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.job.same_inputs(&job)) {
+            return self.assessed(earlier);
         }
+        let plan = match &self.spec.stored_module {
+            Some(stored_module) => self.plan_deletion(&job, stored_module).await?,
+            None => self.plan_job(&job).await?,
+        };
+        let (assessment, warnings) = (Assessment::default(), plan.changes.warnings.clone());
+        let mut planned =
+            self.assessed(UnitPlan { job, plan, assessment, recurs: false, warnings, template_drift: None })?;
+        // Any other step ends with the template applied and the node ready.
+        if planned.assessment.steps != [Work::Update] || !self.stored().is_complete() || self.spec.hooks.is_empty() {
+            return Ok(planned);
+        }
+        self.observe_node(&mut planned).await?;
+        self.assessed(planned)
+    }
+
+    /// By what the store has now.
+    pub fn assess(&self, finding: Finding) -> Assessment {
+        self.assess_with(finding, &self.spec.own_changes)
     }
 
     /// Why the node is not ready, if it isn't.
     pub async fn survey(&self) -> Result<Option<String>> {
-        self.spec.hooks.survey(&self.hook_node(self.stored().outputs(false))).await
+        self.spec.hooks.survey(&self.hook_node()).await
     }
 
-    pub fn summary_entry(&self, proposal: &Proposal) -> SummaryEntry {
-        let intent = match self.stored() {
-            _ if self.spec.phase.preset().deletes => Intent::Delete,
-            stored if stored.is_complete() || stored.is_left_over() => Intent::Change,
-            _ => Intent::Create,
-        };
-        SummaryEntry { proposal: proposal.clone(), node: self.spec.node.clone(), intent }
+    pub fn summary_entry(&self, assessment: &Assessment) -> SummaryEntry {
+        let (proposal, starts) = (assessment.proposal.clone(), assessment.steps.contains(&Work::Start));
+        SummaryEntry { proposal, node: self.spec.node.clone(), action: assessment.action, starts }
     }
 
     pub(super) fn stored(&self) -> Arc<StoredUnit> {
         self.context.ledger.unit(self.name())
     }
 
-    pub(super) fn hook_node(&self, outputs: Map<String, Value>) -> HookNode {
+    pub(super) fn hook_node(&self) -> HookNode {
         let (group, index, zone) =
             self.spec.node.clone().map(|node| (node.group, node.index, node.zone)).unwrap_or_default();
+        let stored = self.stored();
         HookNode {
             name: self.name().to_owned(),
             role: role(&group).to_owned(),
-            never_ready: self.stored().record.as_ref().is_none_or(|record| record.never_ready || !record.complete),
+            never_ready: stored.record.as_ref().is_none_or(|record| record.never_ready || !record.complete),
             template: self.spec.template.clone(),
+            outputs: stored.outputs(false),
+            lock: Default::default(),
             group,
             index,
             zone,
-            outputs,
         }
     }
 
     /// Waits before another try and gives the error back; or fails with it, if it is not transient or no try is left.
     pub(super) async fn pause_to_retry(&self, error: Error, pauses: &mut ExponentialBackoff) -> Result<Error> {
         let Some(pause) = pauses.next().filter(|_| Code::of(&error).is_transient()) else { return Err(error) };
-        let cause = error.to_string();
-        tracing::warn!(
-            unit = self.name(),
-            "{}: trying again in {} s after: {}",
-            self.name(),
-            pause.as_secs(),
-            cause.lines().next().unwrap_or_default()
-        );
+        let (unit, cause) = (self.name(), error.to_string());
+        let cause = cause.lines().next().unwrap_or_default();
+        tracing::warn!(unit, "{unit}: trying again in {} s after: {cause}", pause.as_secs());
         unless_stopped(&self.control.stop, tokio::time::sleep(pause)).await?;
         Ok(error)
     }
 
-    pub fn machine(&self) -> &Machine {
-        &self.spec.machine
-    }
-
-    fn job(&self) -> Result<Job> {
+    fn job(&self, variables: Variables) -> Result<Job> {
         let stored = self.stored();
         stored.check_usable(self.name())?;
         let state = stored.state.clone().or(self.spec.initial_state.clone());
@@ -155,61 +156,126 @@ impl CheckRunner {
             let mut first = self.first_state.iter().flat_map(State::instances).filter(|one| one.address == **address);
             first.all(|one| state.as_ref().is_some_and(|state| state.tracks(one)))
         };
+        let power = self.rules().power.as_ref().filter(|_| self.is_node() && state.is_some());
         Ok(Job {
-            unit: self.name().to_owned(),
-            module: self.module.clone(),
-            variables: (self.spec.variables)()
-                .with_context(|| format!("can't work out the variables of {}", self.name()))?,
             destroy: self.spec.phase.preset().deletes,
             replace: self.spec.replace.iter().filter(is_untouched).cloned().collect(),
-            state,
-            reading: crate::engine::Reading {
-                outline_is_enough: self.spec.phase != super::Phase::Check,
-                ..Default::default()
-            },
+            reading: Reading { attribute: power.map(|power| power.attribute.clone()), ..self.spec.reading.clone() },
+            ..Job::new(self.name(), self.module.clone(), variables, state)
         })
     }
 
-    fn propose(&self, plan: &Plan, job: &Job) -> Proposal {
-        let stored = self.stored();
-        let standing = Standing {
-            is_node: self.spec.step != Step::BaseInfrastructure,
-            // A state that no record accounts for may be that of a machine in service.
-            complete: stored.is_complete()
-                || stored.record.is_none() && job.state.as_ref().is_some_and(|state| !state.is_empty()),
-            moves: stored.leaves_its_zone(self.spec.node.as_ref()),
-            recovered: stored.record.as_ref().map(|record| record.recovered.clone()).unwrap_or_default(),
-            harmless: self.spec.harmless.clone(),
-        };
-        let resources = plan.changes.resources.iter().map(|change| (change.clone(), standing.classify(change)));
-        let mut changes: Vec<_> = resources.collect();
-        if changes.is_empty() {
-            changes.extend(plan.changes.outputs.iter().map(|output| (output.clone(), Class::Harmless)));
+    pub(crate) async fn plan_job(&self, job: &Job) -> Result<Plan> {
+        let mut pauses = RETRIES.build();
+        loop {
+            match self.context.executor.plan(job, &self.control).await {
+                Ok(plan) => return Ok(plan),
+                Err(error) => self.pause_to_retry(error, &mut pauses).await?,
+            };
         }
-        Proposal { unit: self.name().to_owned(), changes, left_over: stored.is_left_over(), ..Proposal::default() }
+    }
+
+    /// With templates other than the stored ones. It never falls back on those, or a typo would get round a guard.
+    async fn plan_deletion(&self, job: &Job, stored_module: &Arc<ModuleSource>) -> Result<Plan> {
+        const WAY_ON: &str = "Mend them, or pass --stored-templates to delete with those that it was built with.";
+        let plan = self.plan_job(job).await.map_err(|error| match Coded::from(&error) {
+            guarded if guarded.message.contains("prevent_destroy") => Coded { code: Code::Refused, ..guarded },
+            own if matches!(own.code, Code::Engine | Code::ConfigurationProblem | Code::InvalidInput) => Coded {
+                message: format!("{}\nToday's templates can't plan its deletion. {WAY_ON}", own.message),
+                ..own
+            },
+            other => other,
+        })?;
+        if plan.changes.vanished.is_empty() {
+            return Ok(plan);
+        }
+        // Stored templates that can't plan any more see nothing.
+        let seen = match self.plan_job(&Job { module: stored_module.clone(), ..job.clone() }).await {
+            Err(error) if Code::of(&error).is_transient() || Code::of(&error) == Code::Interrupted => {
+                return Err(error);
+            }
+            stored => stored.map(|stored| stored.changes.resources).unwrap_or_default(),
+        };
+        if let Some(Change { address, .. }) = seen.iter().find(|one| plan.changes.vanished.contains(&one.address)) {
+            fail!(
+                Refused,
+                "today's templates find no {address}, which the stored ones still see: they probably look in another \
+                 account or region. {WAY_ON}"
+            );
+        }
+        Ok(plan)
+    }
+
+    async fn observe_node(&self, planned: &mut UnitPlan) -> Result<()> {
+        let (hooks, node) = (&self.spec.hooks, self.hook_node());
+        let (drift, unready) = futures::join!(hooks.drift(&node), hooks.unready_reasons(&node));
+        planned.warnings.extend(unready);
+        match drift {
+            Ok(drift) if drift.is_empty() => {}
+            Ok(drift) => {
+                let address = format!("{KUBERNETES_NODE}.{}", self.name());
+                planned.template_drift = Some(Change::plain(address, Action::Update, drift));
+            }
+            // With no template to hold a Node to, the API's absence must not hide the cloud's drift.
+            Err(error) if self.spec.template == NodeTemplate::default() => planned.warnings.push(format!("{error:#}")),
+            Err(error) => {
+                return Err(error.context("can't compare the Node with nodeTemplate; --skip-hooks leaves that out"));
+            }
+        }
+        Ok(())
+    }
+
+    fn assessed(&self, planned: UnitPlan) -> Result<UnitPlan> {
+        let UnitPlan { job, plan, .. } = &planned;
+        let own: Vec<_> = self.spec.own_changes.iter().chain(&planned.template_drift).cloned().collect();
+        let mut assessment = self.assess_with(Finding::Planned(&plan.changes), &own);
+        assessment.refusal.clone().map_or(Ok(()), |refusal| Err(Coded::from(refusal)))?;
+        assessment.proposal.secrets = digest(json!([job.reading.key, job.variables.get("secrets")]).to_string());
+        let (stored, mut recurs) = (self.stored(), false);
+        if let Some(record) = stored.record.as_ref().filter(|_| !plan.changes.is_empty() && !job.destroy) {
+            // New templates can bring settings that are empty by default.
+            let [old, new] =
+                [json!(record.inputs.variables), json!(job.declared_variables())].map(|one| PlanValue::from(&one));
+            let same_variables = !old.common_with(&new).has(|part| *part == PlanValue::Unknown);
+            let same_templates = record.inputs.module == job.module.id_with(Some(&plan.pins));
+            let disturbing = assessment.disturbing_changes(self.rules());
+            assessment.proposal.from_new_templates = record.complete && same_variables && !same_templates;
+            recurs =
+                same_variables && same_templates && !disturbing.is_empty() && disturbing.is_subset(&record.recurring);
+        }
+        Ok(UnitPlan { assessment, recurs, ..planned })
+    }
+
+    fn assess_with(&self, finding: Finding, own_changes: &[Change]) -> Assessment {
+        let (stored, spec) = (self.stored(), &self.spec);
+        let facts = Facts {
+            unit: self.name(),
+            is_node: self.is_node(),
+            wanted: !spec.phase.preset().deletes,
+            stored: &stored,
+            state: stored.state.as_ref().or(spec.initial_state.as_ref()),
+            moves: stored.leaves_its_zone(spec.node.as_ref()),
+            hooks: match (spec.hooks.is_empty(), spec.hooks.skipped) {
+                (false, _) => HookUse::Run,
+                (true, true) => HookUse::Skipped,
+                (true, false) => HookUse::None,
+            },
+            rules: &spec.rules,
+            own_changes,
+        };
+        let mut assessment = assess(facts, finding);
+        assessment.proposal.definition = spec.definition.clone();
+        assessment
+    }
+
+    fn is_node(&self) -> bool {
+        self.spec.step != Step::BaseInfrastructure
     }
 }
 
 /// `master` or `static`.
 pub fn role(group: &str) -> &'static str {
     if group == MASTERS { "master" } else { "static" }
-}
-
-impl UnitPlan {
-    /// Whether the state has cloud resources, and the cloud has none of them.
-    pub fn has_all_vanished(&self) -> bool {
-        let instances = self.job.state.iter().flat_map(State::instances);
-        let mut in_cloud = instances.filter(|one| is_in_a_cloud(&one.resource_type)).peekable();
-        in_cloud.peek().is_some() && in_cloud.all(|one| self.plan.changes.vanished.contains(&one.address))
-    }
-
-    fn add_template_drift(&mut self, drift: Vec<String>, node: &str) {
-        if !drift.is_empty() {
-            let change = Change::plain(format!("{KUBERNETES_NODE}.{node}"), Action::Update, drift.clone());
-            self.proposal.changes.push((change, Class::Harmless));
-        }
-        self.template_drift = drift;
-    }
 }
 
 #[async_trait]

@@ -7,10 +7,12 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::NodeTemplate;
+use crate::error::Coded;
+use crate::store::LockedLedger;
 pub use crate::store::NodeAction;
 
 /// A node as hooks see it.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct HookNode {
     pub name: String,
     pub group: String,
@@ -26,6 +28,23 @@ pub struct HookNode {
     /// have no Kubernetes Node.
     #[serde(skip)]
     pub never_ready: bool,
+    #[serde(skip)]
+    pub lock: LockCheck,
+}
+
+/// Tells whether the run that calls a hook still holds the cluster's lock. The default one always says yes.
+#[derive(Clone, Default)]
+pub struct LockCheck(pub(super) Option<LockedLedger>);
+
+impl LockCheck {
+    /// It is called before each of a hook's methods. A hook that waits, and then undoes its work, calls it again:
+    /// another run may have taken the node over meanwhile.
+    pub async fn confirm(&self) -> Result<(), Coded> {
+        match &self.0 {
+            Some(ledger) => ledger.confirm().await,
+            None => Ok(()),
+        }
+    }
 }
 
 impl HookNode {
@@ -78,6 +97,11 @@ pub trait Hook: Send + Sync {
     /// What differs from the node's template, as names such as `labels.tier`. Alters nothing.
     async fn drift(&self, _node: &HookNode) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// Why the node is not ready, for a check to show. Only for a hook that can tell cheaply. Alters nothing.
+    async fn unready_reason(&self, _node: &HookNode) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// Removes what `drift` reports, without disturbing the machine.

@@ -12,6 +12,8 @@ use crate::error::{Code, Coded, OrCode, fail};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// The pauses after which a survey asks again, before it believes a no.
+const SURVEY_PAUSES: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(1)];
 
 #[derive(Clone, Default)]
 pub struct Hooks {
@@ -19,6 +21,8 @@ pub struct Hooks {
     pub each: Vec<Arc<dyn Hook>>,
     /// How long a node may take to become ready.
     pub timeout: Duration,
+    /// The cluster has hooks, and this command doesn't run them.
+    pub skipped: bool,
 }
 
 impl Hooks {
@@ -30,8 +34,18 @@ impl Hooks {
         self.each.iter().any(|hook| hook.checks_readiness())
     }
 
-    /// Asks once, and says why the node is not ready.
+    /// Says why the node is not ready. An error means that it could not be asked.
     pub async fn survey(&self, node: &HookNode) -> Result<Option<String>> {
+        for pause in SURVEY_PAUSES {
+            if let Ok(None) = self.survey_once(node).await {
+                return Ok(None);
+            }
+            tokio::time::sleep(pause).await;
+        }
+        self.survey_once(node).await
+    }
+
+    async fn survey_once(&self, node: &HookNode) -> Result<Option<String>> {
         for hook in &self.each {
             match hook.is_ready(node, None).await.or_code(Code::NotReady)? {
                 Readiness::Ready => {}
@@ -44,6 +58,7 @@ impl Hooks {
     /// If one fails, those that came before it are told that the change is off.
     pub(super) async fn before(&self, node: &HookNode, action: NodeAction, control: &Control) -> Result<()> {
         for (done, hook) in self.each.iter().enumerate() {
+            node.lock.confirm().await?;
             control.progress(format!("preparing to {action}"));
             if let Err(error) = hook.before(node, action, &control.stop).await {
                 let earlier = Self { each: self.each[..done].to_vec(), ..self.clone() };
@@ -77,6 +92,7 @@ impl Hooks {
     pub(super) async fn after(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
         let mut result = Ok(());
         for hook in &self.each {
+            node.lock.confirm().await?;
             result = result.and(hook.after(node, action, applied).await);
         }
         result.or_code(Code::Hook)
@@ -116,6 +132,7 @@ impl Hooks {
     async fn ask(&self, node: &HookNode, action: NodeAction, lenient: bool) -> Result<bool, String> {
         let mut verdict = Ok(false);
         for hook in &self.each {
+            node.lock.confirm().await.map_err(|lost| lost.message)?;
             verdict = match hook.is_ready(node, Some(action)).await {
                 Ok(Readiness::Ready) => verdict,
                 Ok(Readiness::TooEarly(_)) if lenient => verdict.map(|_| true),
@@ -131,7 +148,14 @@ impl Hooks {
         Ok(found.or_code(Code::Hook)?.concat())
     }
 
+    /// Whether a hook can ask at all is told by `drift`.
+    pub(super) async fn unready_reasons(&self, node: &HookNode) -> Vec<String> {
+        let answers = futures::future::join_all(self.each.iter().map(|hook| hook.unready_reason(node))).await;
+        answers.into_iter().flatten().flatten().collect()
+    }
+
     pub(super) async fn mend(&self, node: &HookNode) -> Result<()> {
+        node.lock.confirm().await?;
         futures::future::try_join_all(self.each.iter().map(|hook| hook.mend(node))).await.map(drop).or_code(Code::Hook)
     }
 }

@@ -14,8 +14,8 @@ mod operator;
 mod registry;
 mod saver;
 mod script;
+mod steps;
 
-pub use applying::Runner;
 pub use approvals::Approvals;
 pub use builder::RunnerBuilder;
 pub use check_runner::{CheckRunner, UnitPlan, role};
@@ -23,6 +23,7 @@ pub use command_hook::CommandHook;
 pub use executor::{Control, Executor};
 pub use hooks::Hooks;
 pub use local::LocalExecutor;
-pub use operator::{Event, Intent, Operator, Question, Summary, SummaryEntry, Unattended};
+pub use operator::{Event, Operator, Question, Summary, SummaryEntry, Unattended};
 pub use registry::{Context, Key, Phase, Registry};
 pub use saver::{StateFile, StateSaver};
+pub use steps::{Runner, StepResult};

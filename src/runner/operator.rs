@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::Phase;
 use crate::error::Coded;
-use crate::schedule::{Outcome, Proposal, Topic};
+use crate::schedule::{Outcome, Proposal, Topic, UnitAction};
 use crate::store::NodeRecord;
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ pub enum Event {
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub entries: Vec<SummaryEntry>,
-    /// Existing nodes that can be planned only after the base has changed.
+    /// Existing nodes of which nothing can be told until the base has changed.
     pub deferred: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -42,14 +42,9 @@ pub struct Summary {
 pub struct SummaryEntry {
     pub proposal: Proposal,
     pub node: Option<NodeRecord>,
-    pub intent: Intent,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Intent {
-    Create,
-    Change,
-    Delete,
+    pub action: UnitAction,
+    /// Its machine is off, and is only to be started.
+    pub starts: bool,
 }
 
 #[derive(Clone, Debug)]

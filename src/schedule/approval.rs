@@ -1,11 +1,10 @@
 //! The one function that decides what may be applied, for a single runner and for a whole command alike.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use super::{Class, Proposal, Refusal};
-use crate::engine::{Action, Change};
-use crate::files::digest;
-use crate::store::{Approval, Fingerprint};
+use super::identity::{allows, is_plan_id};
+use super::{Class, Proposal, Refusal, covers};
+use crate::store::{Approval, ApprovedUnit};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
@@ -44,6 +43,8 @@ pub enum Skip {
     Declined,
     NeedsApproval,
     Dismissed,
+    /// Its change came back right after it was last applied.
+    Recurs,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,9 +60,9 @@ pub enum Verdict {
 /// What the operator has said so far.
 #[derive(Debug, Default)]
 pub struct Answers {
-    approved: HashMap<String, Vec<Proposal>>,
-    /// The destructive changes that `--approve` covers.
-    pub approved_by_id: BTreeSet<Fingerprint>,
+    approved: HashMap<String, Vec<ApprovedUnit>>,
+    /// What `--approve` covers.
+    pub by_id: Option<Approval>,
     left_over_used: HashSet<String>,
     declined: HashSet<String>,
 }
@@ -72,29 +73,13 @@ impl Answers {
         match (yes, topic) {
             (false, _) => drop(self.declined.insert(unit)),
             (true, Topic::LeftOverState) => drop(self.left_over_used.insert(unit)),
-            (true, _) => self.approved.entry(unit).or_default().push(proposal.clone()),
+            (true, _) => self.approved.entry(unit).or_default().push(proposal.approved()),
         }
     }
 
     fn cover(&self, proposal: &Proposal) -> bool {
-        self.approved.get(&proposal.unit).is_some_and(|approved| approved.iter().any(|one| one.covers(proposal)))
+        self.approved.get(&proposal.unit).is_some_and(|approved| approved.iter().any(|one| covers(one, proposal)))
     }
-}
-
-impl Proposal {
-    /// Whether `later`, a new plan of the same unit, stays within this one.
-    pub fn covers(&self, later: &Proposal) -> bool {
-        later.changes.iter().all(|(change, class)| {
-            let by_creation = self.unplanned && *class == Class::Harmless;
-            by_creation || self.changes.iter().any(|(approved, limit)| class <= limit && is_within(change, approved))
-        })
-    }
-}
-
-/// An apply that failed half-way leaves a creation of a replacement, or a remnant to clear.
-fn is_within(later: &Change, approved: &Change) -> bool {
-    let finishes = approved.action.creates() && (later.action == Action::Create || later.clears_a_remnant());
-    later.address == approved.address && (later.action == approved.action || finishes)
 }
 
 pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdict {
@@ -111,57 +96,17 @@ pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdic
     {
         return ask(Topic::LeftOverState);
     }
+    let is_approved_by_id = answers.by_id.as_ref().is_some_and(|approval| allows(approval, proposal));
+    let pins_all = answers.by_id.as_ref().is_some_and(|approval| is_plan_id(&approval.id));
     match (proposal.class(), &policy.destructive) {
         (None, _) => Verdict::Apply,
+        _ if pins_all && is_approved_by_id => Verdict::Apply,
+        _ if pins_all => Verdict::Skip(Skip::NeedsApproval),
         _ if answers.cover(proposal) => Verdict::Apply,
         (Some(Class::Harmless | Class::Disruptive), _) | (_, Destructive::Allow) => ask(Topic::Changes),
-        _ if is_approved_by_id(proposal, &answers.approved_by_id) => ask(Topic::Changes),
+        _ if is_approved_by_id => ask(Topic::Changes),
         (_, Destructive::Dismiss) => Verdict::Skip(Skip::Dismissed),
         _ if policy.auto_approve => Verdict::Skip(Skip::NeedsApproval),
         _ => ask(Topic::DestructiveChanges),
-    }
-}
-
-/// A remnant of an approved replacement is another object than the one that was approved, but is part of its work.
-fn is_approved_by_id(proposal: &Proposal, approved: &BTreeSet<Fingerprint>) -> bool {
-    proposal.destructive_changes().all(|change| {
-        let own = proposal.fingerprint(change);
-        let left_this = |one: &Fingerprint| {
-            (&one.unit, &one.address, one.action) == (&own.unit, &own.address, Action::Replace)
-                && (one.values == own.values || one.identity == own.identity && own.action == Action::Delete)
-        };
-        approved.contains(&own) || change.clears_a_remnant() && approved.iter().any(left_this)
-    })
-}
-
-fn fingerprints<'a>(proposals: impl IntoIterator<Item = &'a Proposal>) -> BTreeSet<Fingerprint> {
-    let each = |proposal: &'a Proposal| proposal.destructive_changes().map(|change| proposal.fingerprint(change));
-    proposals.into_iter().flat_map(each).collect()
-}
-
-/// The same on every computer for the same destructive changes to the same cluster; `None` if there are none.
-pub fn approval_id<'a>(uuid: &str, proposals: impl IntoIterator<Item = &'a Proposal>) -> Option<String> {
-    let changes = fingerprints(proposals);
-    (!changes.is_empty()).then(|| digest(serde_json::json!([uuid, changes]).to_string())[..16].to_owned())
-}
-
-/// What `--approve ID` covers: the destructive changes if they have that ID, or are what a run under it left.
-/// `any_deferred`: some nodes can't be planned yet, so having no destructive change so far proves nothing.
-pub fn match_approval(
-    id: &str,
-    uuid: &str,
-    proposals: &[&Proposal],
-    any_deferred: bool,
-    earlier: Option<&Approval>,
-) -> Result<Approval, Refusal> {
-    let id = id.trim().to_lowercase();
-    let is_left =
-        |earlier: &&Approval| earlier.id == id && proposals.iter().all(|one| is_approved_by_id(one, &earlier.changes));
-    match (earlier.filter(is_left), approval_id(uuid, proposals.iter().copied())) {
-        (Some(earlier), _) => Ok(earlier.clone()),
-        (None, current) if current.as_ref().map_or(any_deferred, |current| *current != id) => {
-            Err(Refusal::StaleApproval { given: id, current })
-        }
-        _ => Ok(Approval { id, changes: fingerprints(proposals.iter().copied()) }),
     }
 }

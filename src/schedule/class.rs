@@ -1,45 +1,83 @@
 //! How much each change can hurt.
 
-use std::collections::BTreeSet;
-
-use crate::engine::{Action, Change};
-use crate::store::Fingerprint;
+use super::{Machine, Refusal};
+use crate::config::{Power, Provider};
+use crate::engine::{Action, Change, PlanValue, is_among};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     Harmless,
-    /// It may take a running machine out of service.
+    /// It may take a running machine out of service, or starts one that somebody may have stopped on purpose.
     Disruptive,
     /// It deletes, replaces or forgets something.
     Destructive,
 }
 
-/// What the class of a unit's changes depends on.
+/// What a provider says of its resources. [`Manifest`](crate::config::Manifest) describes each field.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
-    pub is_node: bool,
-    /// It has been in sync at least once.
-    pub complete: bool,
-    /// It is leaving its zone.
-    pub moves: bool,
-    /// Addresses that were imported after a crash.
-    pub recovered: BTreeSet<String>,
-    /// The provider's list: each `attribute`, `type.attribute` or `address.attribute`.
+pub struct ProviderRules {
+    pub machine: Machine,
     pub harmless: Vec<String>,
+    pub power: Option<Power>,
+    pub only_grows: Vec<String>,
+    pub holds_data: Vec<String>,
 }
 
-impl Standing {
-    pub fn classify(&self, change: &Change) -> Class {
-        let is_remnant = change.clears_a_remnant() || self.recovered.contains(&change.address);
-        match change.action {
-            Action::Replace if is_remnant && !self.complete => Class::Harmless,
-            Action::Replace | Action::Delete | Action::Forget | Action::Unknown => Class::Destructive,
-            _ if !self.is_node || !self.complete => Class::Harmless,
-            _ if self.moves => Class::Destructive,
-            Action::Create => Class::Disruptive,
-            _ if change.attributes.iter().all(|attribute| self.is_harmless(change, &attribute.name)) => Class::Harmless,
-            _ => Class::Disruptive,
+impl From<&Provider> for ProviderRules {
+    fn from(provider: &Provider) -> Self {
+        let manifest = &provider.manifest;
+        Self {
+            machine: Machine(manifest.machine.clone()),
+            harmless: provider.harmless(),
+            power: manifest.power.clone(),
+            only_grows: manifest.only_grows.clone(),
+            holds_data: manifest.holds_data.clone(),
         }
+    }
+}
+
+impl ProviderRules {
+    /// Whether this change to a node in service may take it out of service.
+    pub fn disturbs(&self, change: &Change) -> bool {
+        match change.action {
+            _ if change.is_output() || is_a_local_file(change) => false,
+            Action::Update | Action::Move | Action::Import => !change
+                .attributes
+                .iter()
+                .all(|attribute| self.is_harmless(change, &attribute.name) || self.is_power(change, &attribute.name)),
+            _ => true,
+        }
+    }
+
+    /// Whether the engine's own change switches the machine on.
+    pub fn switches_on(&self, change: &Change) -> bool {
+        change.action == Action::Update && change.attributes.iter().any(|one| self.is_power(change, &one.name))
+    }
+
+    pub(super) fn loses_data(&self, change: &Change) -> bool {
+        let deletes = matches!(change.action, Action::Delete | Action::Replace);
+        deletes && is_among(&self.holds_data, &change.address)
+    }
+
+    /// A cloud refuses this only half-way through an apply, after the node was drained.
+    pub(super) fn check_growth(&self, change: &Change) -> Result<(), Refusal> {
+        let own =
+            self.only_grows.iter().filter_map(|entry| entry.strip_prefix(&change.resource_type)?.strip_prefix('.'));
+        for path in own.filter(|_| change.action == Action::Update) {
+            let (old, new) = (numbers_at(&change.before, path), numbers_at(&change.after, path));
+            if let Some((from, to)) = old.into_iter().zip(new).find(|(from, to)| to < from) {
+                return Err(Refusal::Shrinks {
+                    attribute: format!("{}.{path}", change.address),
+                    from: from.to_string(),
+                    to: to.to_string(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn is_power(&self, change: &Change, attribute: &str) -> bool {
+        self.machine.includes(&change.address) && self.power.as_ref().is_some_and(|power| power.attribute == attribute)
     }
 
     fn is_harmless(&self, change: &Change, attribute: &str) -> bool {
@@ -55,68 +93,72 @@ impl Standing {
     }
 }
 
-/// One unit's changes, as they are put up for approval.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Proposal {
-    pub unit: String,
-    pub changes: Vec<(Change, Class)>,
-    /// The outputs that change beside `changes`, which has them only if nothing else changes.
-    pub outputs: Vec<Change>,
-    /// The addresses among `changes` whose deletion or replacement loses data.
-    pub loses_data: Vec<String>,
-    /// It uses outputs of the base that are not known yet, so it may change further.
-    pub provisional: bool,
-    /// Its templates are not those that it was last in sync with, and its variables are.
-    pub from_new_templates: bool,
-    /// A node that is to be created, but can't be planned until what it builds on is there.
-    pub unplanned: bool,
-    /// It would use a state that the cluster's record doesn't account for.
-    pub left_over: bool,
+/// It lies on the computer that runs the engine, so every new runner finds it missing.
+fn is_a_local_file(change: &Change) -> bool {
+    ["local_file", "local_sensitive_file"].contains(&change.resource_type.as_str())
 }
 
-impl Proposal {
-    /// That of its worst change; `None` if there is nothing to do.
-    pub fn class(&self) -> Option<Class> {
-        self.changes.iter().map(|(_, class)| *class).max().or(self.unplanned.then_some(Class::Harmless))
-    }
-
-    pub fn destructive_changes(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|(_, class)| *class == Class::Destructive).map(|(change, _)| change)
-    }
-
-    pub(super) fn fingerprint(&self, change: &Change) -> Fingerprint {
-        let Change { address, action, identity, values, .. } = change.clone();
-        Fingerprint { unit: self.unit.clone(), address, action, identity, values }
+/// `path` leaves out the indexes of lists.
+fn numbers_at(value: &PlanValue, path: &str) -> Vec<f64> {
+    match value {
+        PlanValue::List(items) => items.iter().flat_map(|item| numbers_at(item, path)).collect(),
+        PlanValue::Plain(plain) if path.is_empty() => plain.as_f64().into_iter().collect(),
+        PlanValue::Map(_) => {
+            let (key, rest) = path.split_once('.').unwrap_or((path, ""));
+            numbers_at(value.get(key), rest)
+        }
+        _ => Vec::new(),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use Action::{Create, Delete, Move, Replace, Update};
+    use serde_json::json;
+
     use super::*;
 
-    fn change(action: Action, attributes: &[&str]) -> Change {
-        Change::plain("disk.data[0]".into(), action, attributes.iter().map(|name| name.to_string()).collect())
+    fn rules() -> ProviderRules {
+        ProviderRules {
+            machine: Machine(vec!["vm.a".into()]),
+            harmless: ["tags", "disk.size", "disk.data.iops", "disk.root.type"].map(String::from).to_vec(),
+            power: Some(Power { attribute: "power".into(), running: vec!["on".into()] }),
+            only_grows: vec!["vm.root.size".into()],
+            holds_data: vec!["disk.data".into()],
+        }
+    }
+
+    fn change(address: &str, action: Action, attributes: &str) -> Change {
+        Change::plain(address.into(), action, attributes.split_whitespace().map(String::from).collect())
     }
 
     #[test]
-    fn an_update_disturbs_a_node_unless_every_attribute_is_listed() {
-        let harmless = ["tags", "disk.size", "disk.data.iops", "disk.root.type"].map(String::from).to_vec();
-        let node = Standing { is_node: true, complete: true, harmless, ..Standing::default() };
-        assert_eq!(node.classify(&change(Action::Update, &["tags", "size", "iops"])), Class::Harmless);
-        assert_eq!(node.classify(&change(Action::Update, &["tags", "type"])), Class::Disruptive);
-        assert_eq!(node.classify(&change(Action::Create, &[])), Class::Disruptive);
-        assert_eq!(node.classify(&change(Action::Move, &[])), Class::Harmless);
-        assert_eq!(Standing { moves: true, ..node }.classify(&change(Action::Update, &["tags"])), Class::Destructive);
+    fn a_change_disturbs_a_node_unless_the_provider_lists_it_or_it_touches_no_cloud() {
+        for (address, action, attributes, disturbs, loses_data) in [
+            ("disk.data[0]", Update, "tags size iops", false, false),
+            ("disk.data[0]", Update, "tags type", true, false),
+            ("disk.data[0]", Update, "power", true, false),
+            ("disk.data[0]", Create, "", true, false),
+            ("disk.data[0]", Move, "", false, false),
+            ("disk.data[0]", Delete, "", true, true),
+            ("disk.database", Replace, "", true, false),
+            ("vm.a", Update, "power tags", false, false),
+            ("local_sensitive_file.key", Create, "", false, false),
+            ("local_file.notes", Replace, "content", false, false),
+        ] {
+            let change = change(address, action, attributes);
+            assert_eq!((rules().disturbs(&change), rules().loses_data(&change)), (disturbs, loses_data), "{change:?}");
+        }
     }
 
     #[test]
-    fn only_the_remnant_of_an_unfinished_unit_is_replaced_without_approval() {
-        let remnant = Change { reason: Some(crate::engine::Reason::Tainted), ..change(Action::Replace, &[]) };
-        let unfinished = Standing::default();
-        assert_eq!(unfinished.classify(&remnant), Class::Harmless);
-        assert_eq!(Standing { complete: true, ..Standing::default() }.classify(&remnant), Class::Destructive);
-        for action in [Action::Replace, Action::Delete, Action::Forget, Action::Unknown] {
-            assert_eq!(unfinished.classify(&change(action, &[])), Class::Destructive);
+    fn a_disk_shrinks_only_by_replacement() {
+        let size = |size: u32| PlanValue::from(&json!({"root": [{"size": size}]}));
+        for (action, to, is_allowed) in
+            [(Update, 20, false), (Update, 30, true), (Update, 40, true), (Replace, 20, true)]
+        {
+            let change = Change { before: size(30), after: size(to), ..change("vm.a", action, "root") };
+            assert_eq!(rules().check_growth(&change).is_ok(), is_allowed, "{action} to {to}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What a plan does to a node's machine, as against the resources that outlive it.
 
-use crate::engine::{Action, Changes, State};
-use crate::store::NodeAction;
+use crate::engine::{Action, Changes, State, is_among};
+use crate::store::{NodeAction, is_in_a_cloud};
 
 /// The resources that a provider names as the machine. If it names none, any may be.
 #[derive(Clone, Debug, Default)]
@@ -9,8 +9,7 @@ pub struct Machine(pub Vec<String>);
 
 impl Machine {
     pub fn includes(&self, address: &str) -> bool {
-        let mut rests = self.0.iter().filter_map(|resource| address.strip_prefix(resource));
-        self.0.is_empty() || rests.any(|rest| rest.is_empty() || rest.starts_with('['))
+        self.0.is_empty() || is_among(&self.0, address)
     }
 
     /// The machine's addresses in a state; `None` if they can't be told from what is meant to outlive it.
@@ -25,6 +24,12 @@ impl Machine {
         let mut all = state.into_iter().flat_map(State::instances);
         changes.vanished.iter().any(|address| self.includes(address))
             && (!self.0.is_empty() || all.all(|one| changes.vanished.contains(&one.address)))
+    }
+
+    /// Whether `later` has a part of it that `earlier` hasn't.
+    pub fn is_new(&self, earlier: Option<&State>, later: Option<&State>) -> bool {
+        let mut own = later.into_iter().flat_map(State::instances).filter(|one| self.includes(&one.address));
+        own.any(|one| !earlier.is_some_and(|earlier| earlier.tracks(one)))
     }
 
     /// Whether a state has no sound part of it.
@@ -46,6 +51,13 @@ impl Machine {
             _ => NodeAction::Update,
         }
     }
+}
+
+/// Whether a state has cloud resources, and the cloud has none of them.
+pub fn has_all_vanished(state: Option<&State>, changes: &Changes) -> bool {
+    let mut in_cloud =
+        state.into_iter().flat_map(State::instances).filter(|one| is_in_a_cloud(&one.resource_type)).peekable();
+    in_cloud.peek().is_some() && in_cloud.all(|one| changes.vanished.contains(&one.address))
 }
 
 #[cfg(test)]

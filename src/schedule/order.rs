@@ -7,32 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::Serialize;
 
 use super::admission::Roll;
-use super::{Class, Refusal};
+use super::survey::Survey;
+use super::{Health, Refusal, Work};
 use crate::config::MASTERS;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
-    Create,
-    /// A harmless change, or only bringing the record up to date.
-    Update,
-    /// The hooks that an earlier run owes, with any harmless change.
-    Finish,
-    Disrupt,
-    Remove,
-}
-
-impl Work {
-    /// `exists`: it has a machine, or for a node that is not wanted, anything left. `owes`: it has hooks to finish.
-    pub fn of(wanted: bool, exists: bool, class: Option<Class>, owes: bool) -> Self {
-        match class {
-            _ if !wanted && exists => Self::Remove,
-            _ if wanted && !exists => Self::Create,
-            Some(Class::Disruptive | Class::Destructive) => Self::Disrupt,
-            _ if owes => Self::Finish,
-            _ => Self::Update,
-        }
-    }
-}
 
 /// A wanted or recorded node.
 #[derive(Clone, Debug, Default)]
@@ -44,15 +21,19 @@ pub struct Node {
     pub wanted: bool,
     /// It has had a machine that the cluster may count on.
     pub exists: bool,
-    /// Known to be out of service without asking: its machine has vanished, or it can't be planned.
-    pub down: bool,
-    /// An earlier change to it failed, or it has not been seen ready since.
-    pub doubtful: bool,
+    pub health: Health,
     /// The operator has asked for its replacement.
     pub named: bool,
-    pub work: Option<Work>,
+    /// What is left to do to it in this run, in order.
+    pub steps: VecDeque<Work>,
     /// Its work is not approved, or can't be done in this run.
     pub held: bool,
+}
+
+impl Node {
+    fn work(&self) -> Option<Work> {
+        self.steps.front().copied()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,7 +43,7 @@ pub struct Rules {
     /// Readiness can be asked for.
     pub probed: bool,
     /// Something has failed already.
-    pub troubled: bool,
+    pub after_failure: bool,
     /// Named nodes are being replaced without hooks, as when the API is down. No other is disrupted or removed.
     pub repairing: bool,
     /// How many applies can run. A roll starts no more, since what has been started can't be called back.
@@ -81,13 +62,19 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
-    /// Start these, and report each with [`Schedule::finished`].
-    Start(Vec<String>),
+    /// Start these steps, and report each with [`Schedule::finished`].
+    Start(Vec<(String, Work)>),
     /// Ask these whether they are ready, and report with [`Schedule::observed`].
     Survey(Vec<String>),
     /// Wait for one that is running.
     Wait,
     Done,
+}
+
+impl Next {
+    fn start<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Self {
+        Self::Start(nodes.into_iter().filter_map(|node| Some((node.name.clone(), node.work()?))).collect())
+    }
 }
 
 /// Why work was left.
@@ -103,11 +90,30 @@ pub enum Halt {
     Repairing,
 }
 
+impl Halt {
+    pub fn explanation(&self, skips_hooks: bool) -> String {
+        let text = match self {
+            Self::Refused(refusal) => return refusal.to_string(),
+            Self::OneMasterPerRun if skips_hooks => {
+                "With --skip-hooks nothing checks readiness, so a run changes at most one master. Run the command again \
+                 once that master is healthy."
+            }
+            Self::OneMasterPerRun => {
+                "No readiness check is configured, so a run disrupts at most one master, and none after adding or \
+                 starting one. Run the command again once the masters are healthy, or set `hooks.ready` or `kubernetes` \
+                 to roll in one go."
+            }
+            Self::CreationPending => "No node is removed until the new ones are there.",
+            Self::Repairing => "With --replace and --skip-hooks, no other node is disrupted or removed.",
+            Self::Failure => "After a failure or a stop, no further node is disrupted or removed.",
+        };
+        text.to_owned()
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Stage {
-    Finish,
-    Create,
-    Update,
+    All(Work),
     Roll(String, Part),
 }
 
@@ -126,8 +132,8 @@ pub struct Schedule {
     rules: Rules,
     stages: VecDeque<Stage>,
     running: BTreeSet<String>,
-    /// The unready nodes of the rolling group, as of the last survey; `None` once that is out of date.
-    unready: Option<BTreeSet<String>>,
+    /// Of the rolling group.
+    survey: Survey,
     master_changed: bool,
     master_failed: bool,
     halt: Option<Halt>,
@@ -144,9 +150,9 @@ impl Schedule {
         nodes.sort_by_key(|node| (ranks[&node.group], node.index));
         let mut groups: Vec<_> = nodes.iter().map(|node| node.group.clone()).collect();
         groups.dedup();
-        let mut stages = VecDeque::from([Stage::Finish]);
+        let mut stages = VecDeque::from([Stage::All(Work::Start), Stage::All(Work::Finish)]);
         stages.extend(rules.order_matters.then(|| Stage::Roll(MASTERS.to_owned(), Part::Broken)));
-        stages.extend([Stage::Create, Stage::Update]);
+        stages.extend([Stage::All(Work::Create), Stage::All(Work::Update)]);
         stages.extend(groups.iter().map(|group| Stage::Roll(group.clone(), Part::Changes)));
         // Masters go last, since draining a worker needs them.
         stages.extend(groups.iter().rev().map(|group| Stage::Roll(group.clone(), Part::Removals)));
@@ -156,20 +162,20 @@ impl Schedule {
     pub fn next_step(&mut self) -> Next {
         while let Some(stage) = self.stages.front().cloned() {
             match self.step_within(&stage) {
-                Next::Start(names) if !names.is_empty() => {
-                    self.running.extend(names.iter().cloned());
-                    return Next::Start(names);
+                Next::Start(steps) if !steps.is_empty() => {
+                    self.running.extend(steps.iter().map(|(name, _)| name.clone()));
+                    return Next::Start(steps);
                 }
                 Next::Survey(names) => return Next::Survey(names),
                 _ if !self.running.is_empty() => return Next::Wait,
-                _ => (_, self.unready) = (self.stages.pop_front(), None),
+                _ => (_, self.survey) = (self.stages.pop_front(), Survey::default()),
             }
         }
         if self.running.is_empty() { Next::Done } else { Next::Wait }
     }
 
-    pub fn observed(&mut self, unready: impl IntoIterator<Item = String>) {
-        self.unready = Some(unready.into_iter().collect());
+    pub fn observed(&mut self, node: String, is_ready: bool) {
+        self.survey.note(node, is_ready);
     }
 
     /// Starts nothing more.
@@ -178,23 +184,35 @@ impl Schedule {
         self.stages.clear();
     }
 
+    /// Of the step that was last started for this node.
     pub fn finished(&mut self, name: &str, outcome: Outcome) {
         self.running.remove(name);
-        self.unready = None;
+        self.survey.next_round();
         let Some(node) = self.nodes.iter_mut().find(|node| node.name == name) else { return };
+        let Some(work) = node.work() else { return };
+        let is_master = node.group == MASTERS;
         if matches!(outcome, Outcome::Applied | Outcome::Unchanged) {
-            if node.work != Some(Work::Update) {
-                (node.exists, node.down, node.doubtful) = (node.wanted, false, false);
+            match work {
+                Work::Update => {}
+                Work::Start => node.health = Health::Doubtful,
+                _ => (node.exists, node.health) = (node.wanted, Health::Up),
             }
-            self.master_changed |= node.group == MASTERS && node.work == Some(Work::Create);
-            node.work = None;
+            if work == Work::Disrupt && self.rules.probed {
+                self.survey.note(name.to_owned(), true);
+            }
+            self.master_changed |= is_master && matches!(work, Work::Create | Work::Start);
+            node.steps.pop_front();
             return;
         }
         node.held = true;
-        self.master_failed |= node.group == MASTERS && node.work != Some(Work::Update);
+        self.master_failed |= is_master && work != Work::Update;
+        if work == Work::Create && outcome == Outcome::Failed {
+            // It may have joined all the same.
+            (node.exists, node.health) = (true, Health::Unknown);
+        }
         if outcome != Outcome::Skipped {
-            self.rules.troubled = true;
-            if matches!(node.work, Some(Work::Disrupt | Work::Remove)) {
+            self.rules.after_failure = true;
+            if matches!(work, Work::Disrupt | Work::Remove) {
                 self.stop(Halt::Failure);
             }
         }
@@ -205,11 +223,9 @@ impl Schedule {
     }
 
     fn step_within(&mut self, stage: &Stage) -> Next {
-        let names = |nodes: Vec<&Node>| Next::Start(nodes.into_iter().map(|node| node.name.clone()).collect());
         match stage {
-            Stage::Finish => names(self.pending(Work::Finish).collect()),
-            Stage::Create => names(self.creations()),
-            Stage::Update => names(self.pending(Work::Update).collect()),
+            Stage::All(Work::Create) => Next::start(self.creations()),
+            Stage::All(work) => Next::start(self.pending(*work)),
             Stage::Roll(group, part) => self.roll(group, *part),
         }
     }
@@ -217,7 +233,7 @@ impl Schedule {
     fn pending(&self, work: Work) -> impl Iterator<Item = &Node> {
         self.nodes
             .iter()
-            .filter(move |node| node.work == Some(work) && !node.held && !self.running.contains(&node.name))
+            .filter(move |node| node.work() == Some(work) && !node.held && !self.running.contains(&node.name))
     }
 
     /// Masters one at a time, and workers once there is a master to join.
@@ -226,46 +242,51 @@ impl Schedule {
             return self.pending(Work::Create).collect();
         }
         let masters = || self.nodes.iter().filter(|node| node.group == MASTERS);
-        let awaits_mending = |node: &Node| {
-            node.down || node.work == Some(Work::Finish) || node.doubtful && node.work == Some(Work::Disrupt)
+        let needs_repair = |node: &Node| match node.health {
+            Health::Down | Health::Unknown => true,
+            Health::Doubtful => matches!(node.work(), Some(Work::Finish | Work::Disrupt)),
+            Health::Up => node.work() == Some(Work::Finish),
         };
-        let has_master = masters().any(|node| node.exists && !awaits_mending(node));
+        let has_master = masters().any(|node| node.exists && !needs_repair(node));
         let masters_wait =
             self.master_failed || masters().any(|node| self.running.contains(&node.name) || node.exists && !has_master);
         // A master that is held back may be the founder, so none may overtake it.
         let next_master =
-            masters().find(|node| node.work == Some(Work::Create)).filter(|node| !node.held && !masters_wait);
+            masters().find(|node| node.work() == Some(Work::Create)).filter(|node| !node.held && !masters_wait);
         let workers = self.pending(Work::Create).filter(|node| node.group != MASTERS && has_master);
         next_master.into_iter().chain(workers).collect()
     }
 
     fn roll(&mut self, group: &str, part: Part) -> Next {
         let (waiting, held_back) = self.waiting(group, part);
-        let members = || {
-            self.nodes.iter().filter(|node| node.group == group && node.exists && !self.running.contains(&node.name))
-        };
         if waiting.iter().all(|node| part == Part::Changes && !node.wanted) {
             self.halt = self.halt.take().or(held_back);
             return Next::Wait;
         }
-        if self.rules.probed && self.unready.is_none() {
-            return Next::Survey(members().filter(|node| !node.down).map(|node| node.name.clone()).collect());
+        let is_member = |node: &&Node| node.group == group && node.exists && !self.running.contains(&node.name);
+        let members: Vec<_> = self.nodes.iter().filter(is_member).collect();
+        if self.rules.probed {
+            let reachable = members.iter().filter(|node| matches!(node.health, Health::Up | Health::Doubtful));
+            let due = self.survey.due(reachable.map(|node| &node.name), group == MASTERS);
+            if !due.is_empty() {
+                return Next::Survey(due);
+            }
         }
-        let (rules, master_changed) = (self.rules, self.master_changed);
-        let roll = Roll {
-            rules,
-            master_changed,
-            members: members().collect(),
-            running: self.running.len(),
-            unready: self.unready.as_ref(),
-        };
-        let is_due = |node: &&Node| part == Part::Removals || node.wanted || !roll.is_serving(node);
-        let Some(node) = roll.first(&waiting.into_iter().filter(is_due).collect::<Vec<_>>()) else { return Next::Wait };
-        match roll.admit(node) {
+        let (rules, master_changed, survey) = (self.rules, self.master_changed, &self.survey);
+        let roll = Roll { rules, master_changed, members, running: self.running.len(), survey };
+        let is_due = |node: &&Node| part == Part::Removals || node.wanted || !roll.may_be_serving(node);
+        let due: Vec<_> = self.waiting(group, part).0.into_iter().filter(is_due).collect();
+        let Some(node) = roll.first(&due) else { return Next::Wait };
+        let verdict = roll.admit(node);
+        let rests_on = |member: &&&Node| verdict.is_err() || verdict == Ok(true) && member.name == node.name;
+        let doubted = roll.members.iter().filter(rests_on).map(|member| member.name.clone());
+        let ask_again: Vec<_> = doubted.filter(|name| survey.was_unready_earlier(name)).collect();
+        match verdict {
+            _ if !ask_again.is_empty() => Next::Survey(ask_again),
             Ok(true) => {
-                let name = node.name.clone();
-                self.master_changed |= group == MASTERS && node.exists;
-                Next::Start(vec![name])
+                let (next, is_master) = (Next::start([node]), group == MASTERS && node.exists);
+                self.master_changed |= is_master;
+                next
             }
             Ok(false) => Next::Wait,
             // Its turn comes again, when the others have had theirs.
@@ -279,14 +300,14 @@ impl Schedule {
 
     /// The nodes that this part of a roll may take, and why it leaves any other.
     fn waiting(&self, group: &str, part: Part) -> (Vec<&Node>, Option<Halt>) {
-        let is_broken = |node: &Node| node.down || node.doubtful || node.named;
+        let is_broken = |node: &Node| node.health != Health::Up || node.named;
         let changes =
             self.pending(Work::Disrupt).filter(|node| part == Part::Changes || part == Part::Broken && is_broken(node));
         let removals = self.pending(Work::Remove).filter(|_| part != Part::Broken);
-        let creation_pending = self.nodes.iter().any(|node| node.work == Some(Work::Create));
+        let creation_pending = self.nodes.iter().any(|node| node.work() == Some(Work::Create));
         let obstacle = |node: &Node| match self.rules {
             Rules { repairing: true, .. } if !node.named => Some(Halt::Repairing),
-            Rules { troubled: true, .. } if !is_broken(node) => Some(Halt::Failure),
+            Rules { after_failure: true, .. } if !is_broken(node) => Some(Halt::Failure),
             _ if !node.wanted && creation_pending => Some(Halt::CreationPending),
             _ => None,
         };

@@ -25,8 +25,8 @@ pub use journal::is_in_a_cloud;
 pub use ledger::Ledger;
 pub use locked::LockedLedger;
 pub use record::{
-    Approval, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction, NodeRecord, Owed,
-    PastVersion, UnitRecord,
+    Approval, ApprovedUnit, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction,
+    NodeRecord, Owed, PastVersion, UnitRecord,
 };
 pub use retry::persistently;
-pub use unit::StoredUnit;
+pub use unit::{MachineCondition, StoredUnit};

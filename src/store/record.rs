@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::engine::{Action, Kind, Pins, Variables};
+use crate::engine::{Action, Change, Kind, Pins, Variables};
 
 /// The version of the store's format.
 pub const FORMAT: u32 = 1;
@@ -26,6 +26,9 @@ pub struct ClusterRecord {
     /// It was made from states that were there before it, so it may have been in service.
     pub adopted: bool,
     pub join_token: String,
+    /// `destroy` refuses.
+    #[serde(default)]
+    pub protect: bool,
     /// What an `--approve` covered, for as long as some of it is left.
     pub approval: Option<Approval>,
     /// The store to which the cluster was migrated.
@@ -43,7 +46,20 @@ pub enum Life {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub id: String,
+    /// The destructive ones.
     pub changes: BTreeSet<Fingerprint>,
+    #[serde(default)]
+    pub units: Vec<ApprovedUnit>,
+}
+
+/// One unit's changes as they were shown. [`Proposal`](crate::schedule::Proposal) describes the fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovedUnit {
+    pub unit: String,
+    pub definition: String,
+    pub secrets: String,
+    pub unplanned: bool,
+    pub changes: Vec<Change>,
 }
 
 /// One destructive change, told apart from any other.
@@ -65,6 +81,9 @@ pub struct UnitRecord {
     pub inputs: Inputs,
     /// Those of a later apply that has not succeeded.
     pub attempt: Option<Inputs>,
+    /// That apply could not have taken the machine out of service.
+    #[serde(default)]
+    pub attempt_is_harmless: bool,
     /// It has been in sync at least once.
     pub complete: bool,
     /// Addresses that were imported after a crash, since the last apply that succeeded.
@@ -73,6 +92,18 @@ pub struct UnitRecord {
     /// Its machine was made or changed, and has not been seen ready since.
     pub never_ready: bool,
     pub changed_at: Timestamp,
+    /// The resources that the provider names as the machine.
+    #[serde(default)]
+    pub machine: Vec<String>,
+    /// The cloud's word for the state of a machine that was last seen off.
+    #[serde(default)]
+    pub off: Option<String>,
+    /// A digest of the cloud config's template as it was when the machine was made, if that is known.
+    #[serde(default)]
+    pub cloud_config: Option<String>,
+    /// The disruptive changes that were planned again right after they had been applied.
+    #[serde(default)]
+    pub recurring: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,8 +186,21 @@ pub struct PastVersion {
 
 impl UnitRecord {
     pub fn new(node: Option<NodeRecord>, inputs: Inputs, complete: bool) -> Self {
-        let (recovered, changed_at) = (BTreeSet::new(), Timestamp::now());
-        Self { node, inputs, attempt: None, complete, recovered, owed: None, never_ready: false, changed_at }
+        Self {
+            node,
+            inputs,
+            attempt: None,
+            attempt_is_harmless: false,
+            complete,
+            recovered: BTreeSet::new(),
+            owed: None,
+            never_ready: false,
+            changed_at: Timestamp::now(),
+            machine: Vec::new(),
+            off: None,
+            cloud_config: None,
+            recurring: BTreeSet::new(),
+        }
     }
 
     /// Those with which the engine last ran.

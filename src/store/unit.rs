@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{Journal, NodeAction, NodeRecord, Owed, UnitRecord};
-use crate::engine::{Redactor, State};
+use crate::engine::{Redactor, State, is_among};
 use crate::error::{Code, Coded};
 use crate::files::digest;
 
@@ -23,7 +23,27 @@ pub struct StoredUnit {
     pub damaged: Vec<String>,
 }
 
+/// What the store knows of a node's machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MachineCondition {
+    /// The state has it. Only a plan can tell whether it still runs.
+    Present,
+    /// It was last seen off, in this state.
+    Off(String),
+    Missing,
+}
+
 impl StoredUnit {
+    pub fn machine_condition(&self) -> MachineCondition {
+        let (machine, off) =
+            self.record.as_ref().map_or((&[][..], None), |record| (&record.machine, record.off.clone()));
+        let mut sound = self.state.iter().flat_map(State::instances).filter(|one| !one.tainted);
+        if self.unreadable.is_none() && !sound.any(|one| machine.is_empty() || is_among(machine, &one.address)) {
+            return MachineCondition::Missing;
+        }
+        off.map_or(MachineCondition::Present, MachineCondition::Off)
+    }
+
     /// Fails, with the way on, if the state can't be trusted to have all that belongs to `unit`.
     pub fn check_usable(&self, unit: &str) -> Result<(), Coded> {
         let message = match (&self.unreadable, self.set_aside.keys().next(), &self.journal) {

@@ -7,11 +7,13 @@ use anyhow::Result;
 use async_trait::async_trait;
 use hullctl::config::{Cluster, ClusterText, Step};
 use hullctl::engine::{Driver, Engine, Pins, State};
+use hullctl::error::Code;
 use hullctl::files::Folders;
 use hullctl::operation::{self, Options, Session, Status};
 use hullctl::runner::hook::{Hook, HookNode, NodeAction, Readiness};
 use hullctl::runner::*;
 use hullctl::schedule::Outcome;
+use hullctl::shutdown::Shutdown;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -93,6 +95,11 @@ impl Bench {
         Self { project, cluster, session, witness: Arc::default() }
     }
 
+    async fn with_empty_store(self) -> Self {
+        self.project.remove(".hullctl");
+        Self { session: open(&self.project).await.1, ..self }
+    }
+
     async fn registry(&self) -> Registry {
         let Session { ledger, shutdown, driver, .. } = self.session.clone();
         let engine = Engine::find(None, None, &driver.folders).await.unwrap();
@@ -108,7 +115,7 @@ impl Bench {
         builder
             .module(self.cluster.modules[&Step::StaticNode].clone())
             .variables(variables.as_object().unwrap().clone())
-            .hooks(Hooks { each: vec![self.witness.clone()], timeout: Duration::from_secs(600) })
+            .hooks(Hooks { each: vec![self.witness.clone()], timeout: Duration::from_secs(600), skipped: false })
             .state_saver(self.witness.clone())
     }
 
@@ -178,6 +185,92 @@ async fn each_phase_has_its_preset() {
     assert!(bench.run(Phase::Destroy, "one", |builder| builder.dismiss_destructive(true)).await.is_err());
     assert_eq!(bench.run(Phase::Destroy, "one", |builder| builder.auto_approve(true)).await.unwrap(), Outcome::Applied);
     assert_eq!(bench.witness.take(), ["question", "save"], "destroy runs no hooks");
+}
+
+#[tokio::test]
+async fn skip_on_deny_overrides_the_preset() {
+    let bench = Bench::new().await;
+    assert_eq!(
+        bench.run(Phase::Bootstrap, "one", |builder| builder.skip_on_deny(true)).await.unwrap(),
+        Outcome::Skipped
+    );
+    let declined = bench.run(Phase::Converge, "one", |builder| builder.skip_on_deny(false)).await.unwrap_err();
+    assert_eq!((Code::of(&declined), bench.project.creations("demo-worker-0")), (Code::Declined, 0));
+}
+
+#[tokio::test]
+async fn a_state_from_elsewhere_is_taken_over_only_as_the_builder_allows() {
+    let built = Bench::new().await;
+    built.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await.unwrap();
+    let state = built.session.ledger.unit("demo-worker-0").state.clone().unwrap();
+    let ledger = |bench: &Bench| bench.session.ledger.clone();
+
+    let given = built.with_empty_store().await;
+    let outcome = given.run(Phase::Converge, "two", |builder| builder.initial_state(state.clone()).auto_approve(true));
+    assert_eq!(outcome.await.unwrap(), Outcome::Skipped, "its machine is in service, so replacing it is destructive");
+    let outcome = given.run(Phase::Converge, "one", |builder| builder.initial_state(state.clone())).await;
+    assert_eq!(outcome.unwrap(), Outcome::Unchanged);
+    assert_eq!(ledger(&given).unit("demo-worker-0").state, Some(state.clone()));
+
+    let left = given.with_empty_store().await;
+    locked(&ledger(&left), async |ledger| ledger.save_state("demo-worker-0", &state).await).await.unwrap();
+    left.witness.take();
+    assert_eq!(left.run(Phase::Converge, "one", |builder| builder).await.unwrap(), Outcome::Skipped);
+    assert_eq!(left.witness.take(), ["question"]);
+    let outcome = left.run(Phase::Converge, "one", |builder| builder.allow_left_over_state(true)).await;
+    assert_eq!((outcome.unwrap(), left.witness.take()), (Outcome::Unchanged, vec![]));
+    assert!(ledger(&left).unit("demo-worker-0").is_complete() && left.project.creations("demo-worker-0") == 1);
+}
+
+/// A bootstrap that is held in the middle of its first machine.
+fn held_bootstrap(bench: &Bench) -> tokio::task::JoinHandle<operation::Report> {
+    let (session, cluster) = (bench.session.clone(), bench.cluster.clone());
+    bench.project.write("hold-demo-master-0", "");
+    let running = tokio::spawn(async move {
+        operation::bootstrap(&session, &cluster, &Options { yes: true, ..Options::default() }).await
+    });
+    wait_until("the machine is being created", || bench.project.creations("demo-master-0") > 0);
+    running
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dropping_a_commands_future_stops_it_gracefully() {
+    let bench = Bench::new().await;
+    held_bootstrap(&bench).abort();
+    wait_until("the lock is free", || bench.project.run("status -o json").json()["lock"].is_null());
+    bench.session.ledger.load().await.unwrap();
+    let master = bench.session.ledger.unit("demo-master-0");
+    assert!(master.journal.is_none() && master.state.as_ref().unwrap().instances().len() == 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stopping_one_scope_ends_its_command_whole_and_no_other() {
+    let (mut one, mut other, both) = (Bench::new().await, Bench::new().await, Shutdown::default());
+    (one.session.shutdown, other.session.shutdown) = (both.scope(), both.scope());
+    let (stopped, going_on) = (held_bootstrap(&one), held_bootstrap(&other));
+    one.session.shutdown.stop().await;
+    assert!(one.session.ledger.store().holder("demo").await.unwrap().is_none(), "the lock is free");
+    assert_eq!(stopped.await.unwrap().error.unwrap().code, Code::Interrupted);
+    other.project.release("demo-master-0");
+    assert_eq!(going_on.await.unwrap().status, Status::InSync);
+}
+
+#[tokio::test]
+async fn a_session_refuses_a_file_with_another_prefix() {
+    let project = Project::local(first_engine(), 1, 0, "").bootstrapped();
+    let ((_, session), store) = (open(&project).await, project.tree(".hullctl"));
+    project.edit("prefix: demo", "prefix: other");
+    let (cluster, _) = open(&project).await;
+    let options = Options { yes: true, ..Options::default() };
+    for report in [
+        operation::check(&session, &cluster, &options).await.report,
+        operation::converge(&session, &cluster, &options).await,
+        operation::bootstrap(&session, &cluster, &options).await,
+    ] {
+        let error = report.error.unwrap();
+        assert!(error.code == Code::Refused && error.message.contains("describes `other`"), "{error}");
+    }
+    assert_eq!(project.tree(".hullctl"), store);
 }
 
 #[tokio::test(flavor = "multi_thread")]

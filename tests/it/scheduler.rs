@@ -1,323 +1,260 @@
-//! Seeded properties of the pure scheduler, on a model of a cluster whose nodes fail and whose runs are cut short.
+//! Seeded properties of the real commands, on a simulated cloud whose machines stop and whose requests fail.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod cloud;
+#[path = "../../examples/embed/memory_store.rs"]
+mod memory_store;
 
-use hullctl::config::{Group, MASTERS};
-use hullctl::engine::{Action, Change};
-use hullctl::schedule::*;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use cloud::{Cloud, LATEST, World};
+use hullctl::config::{BASE, Cluster, ClusterText, Group, MASTERS, Power, Step};
+use hullctl::engine::{Action, UNKNOWN};
+use hullctl::operation::{self, Options, Report, Session, Status};
+use hullctl::schedule::Destructive;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
 
-/// What a file asks of a group, and what a machine has of that.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Make {
-    image: u8,
-    size: u8,
-    tag: u8,
-}
+/// The `local` provider's, of which only the names are used.
+static TEMPLATE: LazyLock<Cluster> = LazyLock::new(|| {
+    let file = json!({
+        "apiVersion": "hullctl/v1", "kind": "Cluster", "prefix": "p", "provider": "local", "zones": ZONES,
+        "masterNodeGroup": {"replicas": 1}, "nodeGroups": [{"name": "web", "replicas": 1}],
+    });
+    ClusterText { text: file.to_string(), name: "file".to_owned(), dir: std::env::temp_dir() }.cluster().unwrap()
+});
 
 #[derive(Clone, Debug)]
-struct Machine {
-    group: String,
-    index: u32,
-    zone: String,
-    make: Make,
-    ready: bool,
-    /// Its hooks were begun and not finished.
-    owed: bool,
+struct File {
+    groups: Vec<Group>,
+    cidr: u8,
 }
 
-type File = Vec<(Group, Make)>;
+/// What can tell whether a machine is up. At least one of the two does.
+#[derive(Clone, Copy, Debug)]
+struct Means {
+    power: bool,
+    probe: bool,
+}
 
-#[derive(Debug)]
-struct World {
-    machines: BTreeMap<String, Machine>,
-    rules: Rules,
-    dice: fastrand::Rng,
-    /// The chance, in percent, that a node's turn goes wrong.
-    trouble: u8,
+fn group(name: &str, replicas: u32, [image, size, tags]: [u64; 3]) -> Group {
+    let instance_class = json!({"image": image, "size": size, "tags": tags}).as_object().cloned().unwrap();
+    Group { name: name.to_owned(), replicas, instance_class, ..TEMPLATE.groups[0].clone() }
 }
 
 fn file() -> impl Strategy<Value = File> {
-    let group = |name: &'static str, fewest: u32| {
-        (fewest..6, 1..4usize, proptest::sample::subsequence(&ZONES, 1..=3), [0..2u8, 0..2, 0..2]).prop_map(
-            move |(replicas, max_unavailable, zones, [image, size, tag])| {
-                let (name, zones) = (name.to_owned(), zones.into_iter().map(String::from).collect());
-                let (instance_class, cloud_config, node_template) = Default::default();
-                let group =
-                    Group { name, replicas, zones, max_unavailable, instance_class, cloud_config, node_template };
-                (group, Make { image, size, tag })
+    let any_group = |name: &'static str, fewest: u32| {
+        let zones = prop_oneof![3 => Just(ZONES.to_vec()), 1 => proptest::sample::subsequence(&ZONES, 1..=3)];
+        let image = prop_oneof![4 => Just(0), 1 => 1..=LATEST];
+        (fewest..6, 1..4usize, zones, image, 0..2u64, 0..2u64).prop_map(
+            move |(replicas, max_unavailable, zones, image, size, tags)| Group {
+                max_unavailable,
+                zones: zones.into_iter().map(String::from).collect(),
+                ..group(name, replicas, [image, size, tags])
             },
         )
     };
-    (group(MASTERS, 1), proptest::option::of(group("web", 0)), proptest::option::of(group("db", 0)))
-        .prop_map(|(masters, web, db)| [Some(masters), web, db].into_iter().flatten().collect())
+    let cidr = prop_oneof![6 => Just(0), 1 => Just(1)];
+    (any_group(MASTERS, 1), proptest::option::of(any_group("web", 0)), proptest::option::of(any_group("db", 0)), cidr)
+        .prop_map(|(masters, web, db, cidr)| File {
+            groups: [Some(masters), web, db].into_iter().flatten().collect(),
+            cidr,
+        })
 }
 
-impl World {
-    fn of(file: &File, rules: Rules, seed: u64) -> Self {
-        let mut world = Self { machines: BTreeMap::new(), rules, dice: fastrand::Rng::with_seed(seed), trouble: 0 };
-        world.machines = world.wanted(file);
-        world
-    }
-
-    fn wanted(&self, file: &File) -> BTreeMap<String, Machine> {
-        let groups: Vec<_> = file.iter().map(|(group, _)| group.clone()).collect();
-        let recorded = self.machines.iter().map(|(name, machine)| (name.clone(), machine.zone.clone())).collect();
-        let placed = place("p", &ZONES.map(String::from), &groups, &recorded).unwrap();
-        let machine = |(name, zone): (String, Option<String>)| {
-            let (group, index) = split_name("p", &name).unwrap();
-            let (wanted, make) = file.iter().find(|(wanted, _)| wanted.name == group).unwrap();
-            let zone = zone.unwrap();
-            let may_stay = self.machines.get(&name).filter(|old| wanted.zones.contains(&old.zone));
-            assert!(wanted.zones.contains(&zone) && may_stay.is_none_or(|old| old.zone == zone), "{name} is misplaced");
-            (name.clone(), Machine { group: group.to_owned(), index, zone, make: *make, ready: true, owed: false })
-        };
-        placed.into_iter().map(machine).collect()
-    }
-
-    /// What an engine would plan.
-    fn propose(&self, name: &str, wanted: Option<&Machine>, replace: bool) -> Proposal {
-        let existing = self.machines.get(name);
-        let (action, attribute) = match (existing, wanted) {
-            (None, _) => (Some(Action::Create), ""),
-            (_, None) => (Some(Action::Delete), ""),
-            (Some(old), Some(new)) if replace || old.make.image != new.make.image || old.zone != new.zone => {
-                (Some(Action::Replace), "")
-            }
-            (Some(old), Some(new)) if old.make.size != new.make.size => (Some(Action::Update), "size"),
-            (Some(old), Some(new)) => ((old.make.tag != new.make.tag).then_some(Action::Update), "tags"),
-        };
-        let standing = Standing {
-            is_node: true,
-            complete: existing.is_some(),
-            harmless: vec!["tags".into()],
-            ..Standing::default()
-        };
-        let change = action.map(|action| Change::plain("vm.node".into(), action, vec![attribute.into()]));
-        let changes = change.map(|change| (change.clone(), standing.classify(&change))).into_iter().collect();
-        Proposal { unit: name.to_owned(), changes, ..Proposal::default() }
-    }
-
-    /// One converge, with every rule checked at every start. Returns how many nodes had anything to do.
-    fn converge(&mut self, file: &File, destructive: Destructive, replace: &BTreeSet<String>) -> usize {
-        let (wanted, policy) = (self.wanted(file), Policy { auto_approve: true, destructive, ..Policy::default() });
-        let names: BTreeSet<_> = wanted.keys().chain(self.machines.keys()).cloned().collect();
-        let mut nodes = BTreeMap::new();
-        for name in names {
-            let (old, new) = (self.machines.get(&name), wanted.get(&name));
-            let proposal = self.propose(&name, new, replace.contains(&name));
-            let (Machine { group, index, .. }, owed) = (new.or(old).unwrap().clone(), old.is_some_and(|old| old.owed));
-            let node = Node {
-                max_unavailable: file
-                    .iter()
-                    .find(|(own, _)| own.name == group)
-                    .map_or(1, |(own, _)| own.max_unavailable),
-                wanted: new.is_some(),
-                exists: old.is_some(),
-                down: false,
-                doubtful: owed,
-                named: replace.contains(&name),
-                work: Some(Work::of(new.is_some(), old.is_some(), proposal.class(), owed)),
-                held: decide(&proposal, &policy, &Answers::default()) != Verdict::Apply,
-                name: name.clone(),
-                group,
-                index,
-            };
-            nodes.insert(name, (node, proposal));
-        }
-        let mut run = Run {
-            schedule: Schedule::new(nodes.values().map(|(node, _)| node.clone()).collect(), self.rules),
-            ..Run::default()
-        };
-        loop {
-            match run.schedule.next_step() {
-                Next::Survey(names) => {
-                    run.schedule.observed(names.into_iter().filter(|name| !self.machines[name].ready))
-                }
-                Next::Start(names) => names.iter().for_each(|name| {
-                    let (node, proposal) = &nodes[name];
-                    assert!(
-                        proposal.class() < Some(Class::Destructive) || destructive == Destructive::Allow,
-                        "{name} is not approved"
-                    );
-                    run.start(node, self);
-                }),
-                Next::Wait => {
-                    let node = run.running.swap_remove(self.dice.usize(..run.running.len()));
-                    let outcome = self.finish(&node, wanted.get(&node.name));
-                    run.roll_failed |=
-                        outcome == Outcome::Failed && matches!(node.work, Some(Work::Disrupt | Work::Remove));
-                    run.schedule.finished(&node.name, outcome);
-                }
-                Next::Done => break assert!(run.running.is_empty()),
-            }
-        }
-        nodes.values().filter(|(node, proposal)| proposal.class().is_some() || node.work == Some(Work::Finish)).count()
-    }
-
-    fn finish(&mut self, node: &Node, wanted: Option<&Machine>) -> Outcome {
-        let mut goes_wrong = || self.dice.u8(..100) < self.trouble;
-        let (stopped, fails_untouched, never_ready) = (goes_wrong(), goes_wrong(), goes_wrong() && self.rules.probed);
-        match (node.work.unwrap(), wanted) {
-            _ if stopped => Outcome::NotStarted,
-            _ if fails_untouched => Outcome::Failed,
-            (_, None) => self.machines.remove(&node.name).map(|_| Outcome::Applied).unwrap(),
-            (Work::Update, Some(wanted)) => {
-                (self.machines.get_mut(&node.name).unwrap().make = wanted.make, Outcome::Applied).1
-            }
-            (work, Some(wanted)) => {
-                let ready = if work == Work::Finish { self.machines[&node.name].ready } else { !never_ready };
-                self.machines.insert(node.name.clone(), Machine { ready, owed: !ready, ..wanted.clone() });
-                if ready { Outcome::Applied } else { Outcome::Failed }
-            }
-        }
-    }
-
-    fn unready(&self) -> BTreeSet<String> {
-        self.machines.iter().filter(|(_, machine)| !machine.ready).map(|(name, _)| name.clone()).collect()
-    }
+fn means() -> impl Strategy<Value = Means> {
+    (0..3).prop_map(|kind| Means { power: kind != 0, probe: kind != 1 })
 }
 
-#[derive(Default)]
-struct Run {
-    schedule: Schedule,
-    running: Vec<Node>,
-    masters_disrupted: usize,
-    roll_failed: bool,
+fn allowing_all() -> Options {
+    Options { yes: true, destructive: Destructive::Allow, ..Options::default() }
 }
 
-impl Run {
-    fn start(&mut self, node: &Node, world: &World) {
-        let name = &node.name;
-        assert!(!self.roll_failed, "{name} starts after the roll has failed");
-        let others = || world.machines.iter().filter(|(other, machine)| machine.group == node.group && *other != name);
-        let is_out = |(other, machine): &(&String, &Machine)| {
-            !machine.ready || self.running.iter().any(|one| one.name == **other)
-        };
-        let is_ready = world.machines.get(name).is_some_and(|machine| machine.ready);
-        match (node.work.unwrap(), node.group == MASTERS) {
-            (Work::Disrupt | Work::Remove, true) => {
-                assert!(self.running.is_empty(), "{name} starts beside another node");
-                assert!(!is_ready || others().filter(is_out).count() == 0, "{name} goes while another master is out");
-                self.masters_disrupted += 1;
-                assert!(world.rules.probed || self.masters_disrupted == 1, "{name} is the second master, unchecked");
-            }
-            (Work::Disrupt | Work::Remove, false) => {
-                assert!(
-                    self.running.iter().all(|other| other.group == node.group),
-                    "{name} rolls beside another group"
-                );
-                assert!(
-                    !is_ready || others().filter(is_out).count() < node.max_unavailable,
-                    "{name} passes maxUnavailable"
-                );
-            }
-            (Work::Create, true) if world.rules.order_matters => {
-                assert!(self.running.iter().all(|other| other.group != MASTERS), "{name} joins beside another master");
-            }
-            (Work::Create, false) if world.rules.order_matters => {
-                assert!(
-                    world.machines.values().any(|one| one.group == MASTERS && !one.owed),
-                    "{name} has no master to join"
-                );
-            }
-            _ => {}
-        }
-        if node.work == Some(Work::Remove) && is_ready {
-            let is_later = |machine: &Machine| machine.index > node.index;
-            assert!(
-                others().filter(|other| is_later(other.1)).all(|other| is_out(&other)),
-                "{name} goes before a higher index"
-            );
-        }
-        self.running.push(node.clone());
+struct Simulation {
+    cloud: Arc<Cloud>,
+    session: Session,
+    means: Means,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Simulation {
+    fn of(file: &File, means: Means, width: usize, seed: u64) -> Self {
+        let world = World { dice: fastrand::Rng::with_seed(seed), width, tells_power: means.power, ..World::default() };
+        let cloud = Arc::new(Cloud(Mutex::new(world)));
+        let mut session = Session::new(Arc::new(memory_store::MemoryStore::default()), Vec::new(), "p").unwrap();
+        session.executor = Some(cloud.clone());
+        session.hooks.extend(means.probe.then(|| cloud.clone() as _));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+        let simulation = Self { cloud, session, means, runtime };
+        let report = simulation.runtime.block_on(operation::bootstrap(
+            &simulation.session,
+            &simulation.cluster(file),
+            &allowing_all(),
+        ));
+        assert_eq!(report.status, Status::InSync, "{report:#?}");
+        simulation.cloud.world().applied.clear();
+        simulation
     }
-}
 
-fn rules() -> impl Strategy<Value = Rules> {
-    any::<[bool; 2]>().prop_map(|[probed, ordered]| Rules {
-        probed,
-        order_matters: probed || ordered,
-        ..Rules::default()
-    })
-}
+    fn cluster(&self, file: &File) -> Cluster {
+        let mut cluster =
+            Cluster { groups: file.groups.clone(), hook_timeout: Duration::from_secs(5), ..TEMPLATE.clone() };
+        cluster.settings.insert("cidr".into(), file.cidr.into());
+        cluster.start = Some(cluster.modules[&Step::StaticNode].clone());
+        let manifest = &mut cluster.provider.manifest;
+        manifest.harmless = None;
+        manifest.power = self.means.power.then(|| Power { attribute: "power".into(), running: vec!["on".into()] });
+        let mut world = self.cloud.world();
+        // A group that has left the file is removed by the limit that its nodes last recorded, which is at most this.
+        world.max_unavailable = ["web", "db"].map(|name| (name.to_owned(), 3)).into();
+        world.max_unavailable.extend(file.groups.iter().map(|group| (group.name.clone(), group.max_unavailable)));
+        cluster
+    }
 
-#[track_caller]
-fn assert_reaches(world: &mut World, file: &File) {
-    // With no readiness check, each master takes a run of its own.
-    for _ in 0..8 {
-        let wanted = world.wanted(file);
-        let replace = world.unready().into_iter().filter(|name| wanted.contains_key(name)).collect();
-        if world.converge(file, Destructive::Allow, &replace) == 0 {
-            return assert_eq!(format!("{:?}", world.machines), format!("{wanted:?}"));
+    #[track_caller]
+    fn converge(&self, file: &File, options: &Options) -> Report {
+        self.cloud.world().is_probed = self.means.probe && !options.skip_hooks;
+        let report = self.runtime.block_on(operation::converge(&self.session, &self.cluster(file), options));
+        let world = self.cloud.world();
+        assert!(world.broken_rules.is_empty(), "{:?} under {options:?}\n{:#?}", world.broken_rules, world.applied);
+        report
+    }
+
+    fn check(&self, file: &File) -> Report {
+        let options = Options { diff: true, ..Options::default() };
+        self.runtime.block_on(operation::check(&self.session, &self.cluster(file), &options)).report
+    }
+
+    /// Each machine has this chance, in percent, of each mishap.
+    fn let_time_pass(&self, chance: u8) {
+        let world = &mut *self.cloud.world();
+        let mut happens = || world.dice.u8(..100) < chance;
+        for (_, object) in world.objects.iter_mut().filter(|(name, _)| *name != BASE) {
+            object.is_on &= !happens();
+            object.is_sick |= happens() && self.means.probe;
+            object.is_gone |= happens() && happens();
+            object.values["tags"] = if happens() { json!(9) } else { object.values["tags"].clone() };
+        }
+        world.latest_image += u64::from(happens());
+    }
+
+    /// What an operator might add to a converge.
+    fn any_options(&self, file: &File) -> Options {
+        let world = &mut *self.cloud.world();
+        let masters = world.objects.keys().filter(|name| name.contains(MASTERS)).take(file.groups[0].replicas as usize);
+        let named = Vec::from_iter(world.dice.choice(masters.cloned().collect::<Vec<_>>()));
+        let any = Vec::from_iter(world.dice.choice(world.objects.keys().cloned().collect::<Vec<_>>()));
+        world.probes_cannot_run = world.dice.u8(..8) == 0;
+        match world.dice.u8(..10) {
+            0 => Options { replace: named, skip_hooks: true, ..allowing_all() },
+            1 => Options { replace: any, skip_hooks: true, ..allowing_all() },
+            2 => Options { replace: named, ..allowing_all() },
+            3 => Options { only: any, ..allowing_all() },
+            4 => Options { remove: any, ..allowing_all() },
+            _ => allowing_all(),
         }
     }
-    panic!("reruns don't converge: {world:#?}");
+
+    #[track_caller]
+    fn assert_reaches(&self, file: &File) {
+        {
+            let world = &mut *self.cloud.world();
+            (world.trouble, world.probes_cannot_run) = (0, false);
+            for object in world.objects.values_mut() {
+                (object.is_sick, object.is_on) = (false, object.is_on || !self.means.power);
+            }
+        }
+        // With no readiness check, each master takes a run of its own.
+        let reports: Vec<_> = (0..9)
+            .map(|_| self.converge(file, &allowing_all()))
+            .take_while(|one| one.status != Status::InSync)
+            .collect();
+        assert!(
+            reports.len() < 9,
+            "reruns don't converge: {:#?}",
+            (&reports[8].error, &reports[8].units, &self.cloud.world().objects)
+        );
+        assert_eq!(self.check(file).status, Status::InSync);
+        let world = self.cloud.world();
+        assert_eq!(
+            world.objects.values().filter(|one| !one.is_gone).count() as u32,
+            1 + file.groups.iter().map(|group| group.replicas).sum::<u32>()
+        );
+        for object in world.objects.values().filter(|one| !one.is_gone && !one.group.is_empty()) {
+            let group = file.groups.iter().find(|group| group.name == object.group).unwrap();
+            assert!(object.is_on && object.values["size"] == group.instance_class["size"], "{object:?}");
+            assert!(group.zones.iter().any(|zone| object.values["zone"] == *zone), "{object:?}");
+        }
+    }
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 100, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn following_the_schedule_reaches_the_wanted_cluster(old in file(), new in file(), rules in rules(), seed: u64) {
-        let mut world = World::of(&Vec::new(), rules, seed);
-        world.converge(&old, Destructive::Ask, &BTreeSet::new());
-        prop_assert_eq!(world.converge(&old, Destructive::Ask, &BTreeSet::new()), 0);
-        if rules.probed {
-            world.converge(&new, Destructive::Allow, &BTreeSet::new());
-            prop_assert_eq!(world.converge(&new, Destructive::Allow, &BTreeSet::new()), 0);
+    fn no_series_of_runs_takes_more_than_may_be_out(files in [file(), file(), file()], means in means(), width in 1..5usize, seed: u64) {
+        let simulation = Simulation::of(&files[0], means, width, seed);
+        simulation.cloud.world().trouble = 8;
+        for file in [&files[1], &files[1], &files[1], &files[2], &files[2], &files[2]] {
+            simulation.let_time_pass(3);
+            simulation.converge(file, &simulation.any_options(file));
         }
-        assert_reaches(&mut world, &new);
+        simulation.assert_reaches(&files[2]);
     }
 
     #[test]
-    fn nothing_unapproved_is_deleted_or_replaced(old in file(), new in file(), rules in rules(), dismiss: bool, seed: u64) {
-        let mut world = World::of(&old, rules, seed);
-        let before = world.machines.clone();
-        world.converge(&new, if dismiss { Destructive::Dismiss } else { Destructive::Ask }, &BTreeSet::new());
-        for (name, old) in before {
-            prop_assert_eq!((world.machines[&name].make.image, &world.machines[&name].zone), (old.make.image, &old.zone));
+    fn nothing_unapproved_is_deleted_or_replaced(old in file(), new in file(), means in means(), dismiss: bool, seed: u64) {
+        let simulation = Simulation::of(&old, means, 3, seed);
+        simulation.cloud.world().trouble = 8;
+        let destructive = if dismiss { Destructive::Dismiss } else { Destructive::Ask };
+        for _ in 0..2 {
+            simulation.converge(&new, &Options { yes: true, destructive, ..Options::default() });
         }
+        let applied = &simulation.cloud.world().applied;
+        prop_assert!(applied.iter().all(|(_, action, _)| matches!(action, Action::Create | Action::Update)), "{applied:?}");
     }
 
     #[test]
-    fn the_rules_hold_through_failures_and_reruns_converge(files in [file(), file(), file()], rules in rules(), seed: u64) {
-        let mut world = World::of(&files[0], rules, seed);
-        for machine in world.machines.values_mut() {
-            machine.ready = !rules.probed || world.dice.u8(..100) >= 15;
+    fn under_a_plan_id_nothing_is_applied_that_the_check_did_not_show(files in [file(), file(), file()], means in means(), mishap in 0..4, seed: u64) {
+        let simulation = Simulation::of(&files[0], means, 3, seed);
+        let checked = simulation.check(&files[1]);
+        let options = Options { approve: checked.plan_id.clone().or(Some("plan-0".into())), ..allowing_all() };
+        let file = &files[if mishap == 0 { 2 } else { 1 }];
+        simulation.cloud.world().trouble = if mishap == 3 { 0 } else { 10 };
+        let mut last = Report::default();
+        for _ in 0..8 {
+            simulation.let_time_pass(if mishap == 1 { 6 } else { 0 });
+            last = simulation.converge(file, &options);
         }
-        world.trouble = 8;
-        for file in [&files[1], &files[1], &files[2], &files[2]] {
-            world.converge(file, Destructive::Allow, &BTreeSet::new());
+        let shown: BTreeMap<_, _> = checked.units.iter().filter_map(|unit| Some((&unit.name, unit.changes.first()?))).collect();
+        for (unit, action, values) in &simulation.cloud.world().applied {
+            let Some(change) = shown.get(unit) else { panic!("{unit}: {action} was not shown") };
+            let finishes_it = change.action.creates() && matches!(action, Action::Create | Action::Update);
+            prop_assert!(change.action == *action || finishes_it, "{unit}: {action}, and not {change:?}");
+            let is_pinned = |name: &&String| {
+                let is_preview = checked.summary.entries.iter().any(|one| one.proposal.unit == *unit && one.proposal.unplanned);
+                !(is_preview && *name == "image" && values[name].as_u64() >= Some(100))
+            };
+            for name in values.as_object().into_iter().flat_map(|values| values.keys()).filter(is_pinned) {
+                let after = &change.after.as_ref().unwrap()[name];
+                prop_assert!(*after == values[name] || after == UNKNOWN, "{unit}: {values}, and not {change:?}");
+            }
         }
-        world.trouble = 0;
-        assert_reaches(&mut world, &files[2]);
-    }
-
-    #[test]
-    fn retrying_a_bad_image_never_costs_one_more_node(old in file(), seed: u64) {
-        let mut world = World::of(&old, Rules { probed: true, order_matters: true, ..Rules::default() }, seed);
-        let mut new = old.clone();
-        new.iter_mut().for_each(|(_, make)| make.image += 1);
-        let first = world.dice.choice(world.machines.keys()).unwrap().clone();
-        let broken = Machine { ready: false, owed: true, ..world.wanted(&new)[&first].clone() };
-        world.machines.insert(first, broken);
-        let before = format!("{:?}", world.machines);
-        world.converge(&new, Destructive::Allow, &BTreeSet::new());
-        prop_assert_eq!(format!("{:?}", world.machines), before);
+        prop_assert!(mishap != 3 || last.status == Status::InSync, "with no mishap, all is applied: {:?}", (&last.error, &last.units));
     }
 }
 
 #[test]
-fn a_zone_keeps_its_number_and_cannot_leave_while_it_holds_a_node() {
-    let mut numbers = BTreeMap::new();
-    for zones in [&["a", "b"][..], &["c", "b"], &["d", "a"]] {
-        number_zones(&mut numbers, &zones.iter().map(|zone| zone.to_string()).collect::<Vec<_>>());
-    }
-    assert_eq!(numbers.into_values().collect::<Vec<_>>(), [0, 1, 2, 3]);
-    let refusal = place("p", &["a".into()], &[], &[("p-web-0".into(), "b".into())].into());
-    assert_eq!(refusal, Err(Refusal::ZoneInUse { zone: "b".into(), node: "p-web-0".into() }));
+fn a_roll_of_a_hundred_takes_at_most_six_probes_a_node_and_outlasts_flaky_ones() {
+    let with = |image| File { groups: vec![group(MASTERS, 1, [0, 0, 0]), group("web", 100, [image, 0, 0])], cidr: 0 };
+    let simulation = Simulation::of(&with(0), Means { power: true, probe: true }, 4, 1);
+    simulation.cloud.world().probes = 0;
+    simulation.cloud.world().flaky_probes = vec![7, 150, 151, 333];
+    assert_eq!(simulation.converge(&with(1), &allowing_all()).status, Status::InSync);
+    let world = simulation.cloud.world();
+    assert!(world.applied.len() == 100 && world.probes <= 600, "{} probes", world.probes);
 }

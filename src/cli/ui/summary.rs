@@ -6,8 +6,8 @@ use super::Text;
 use super::text::{counted, grouped, listed};
 use crate::config::MASTERS;
 use crate::engine::{Action, Change, Detail, Reason};
-use crate::runner::{Intent, Summary, SummaryEntry};
-use crate::schedule::{Class, Proposal};
+use crate::runner::{Summary, SummaryEntry};
+use crate::schedule::{Class, Proposal, UnitAction};
 
 /// Goes before [`Fold::lost_data`].
 pub const DELETES_DATA: &str = "This deletes data for good: all that is stored on";
@@ -37,9 +37,9 @@ impl Section {
     }
 
     pub fn of(entry: &SummaryEntry) -> Self {
-        match (entry.proposal.class(), entry.intent) {
+        match (entry.proposal.class(), entry.action) {
             (Some(Class::Destructive), _) => Self::Destructive,
-            (_, Intent::Create) => Self::Create,
+            (_, UnitAction::Create) => Self::Create,
             (Some(Class::Disruptive), _) => Self::Disruptive,
             _ => Self::Harmless,
         }
@@ -115,7 +115,7 @@ fn shape(entry: &SummaryEntry) -> String {
     });
     let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type));
     let Proposal { left_over, loses_data, .. } = &entry.proposal;
-    format!("{:?}", (section, group, entry.intent, left_over, loses_data, changes.collect::<Vec<_>>()))
+    format!("{:?}", (section, group, entry.action, left_over, loses_data, changes.collect::<Vec<_>>()))
 }
 
 impl Fold<'_> {
@@ -150,12 +150,12 @@ impl Fold<'_> {
     pub fn changes(&self) -> Vec<String> {
         let first = self.entries[0];
         let changes = &first.proposal.changes;
-        let mut lines: Vec<_> = match (self.section, first.intent) {
+        let mut lines: Vec<_> = match (self.section, first.action) {
             (Section::Create, _) if first.node.is_some() => Vec::new(),
             (Section::Create, _) => {
                 vec![counted(changes.iter().filter(|(change, _)| change.action.creates()).count(), "resource")]
             }
-            (_, Intent::Delete) => vec![format!(
+            (_, UnitAction::Delete) => vec![format!(
                 "delete {}",
                 listed(&changes.iter().map(|(change, _)| &change.address).collect::<Vec<_>>())
             )],
@@ -221,7 +221,8 @@ pub(super) mod tests {
         SummaryEntry {
             proposal: Proposal { unit, changes, ..Proposal::default() },
             node: Some(node),
-            intent: Intent::Change,
+            action: UnitAction::Change,
+            starts: false,
         }
     }
 

@@ -58,6 +58,12 @@ impl Instance {
     }
 }
 
+/// Whether `address` is that of one of these resources, or of an instance of one.
+pub fn is_among(resources: &[String], address: &str) -> bool {
+    let mut rests = resources.iter().filter_map(|resource| address.strip_prefix(resource));
+    rests.any(|rest| rest.is_empty() || rest.starts_with('['))
+}
+
 impl State {
     /// Errors never quote the file, which holds secrets.
     pub fn parse(bytes: impl Into<Vec<u8>>) -> Result<Self> {

@@ -12,7 +12,6 @@ mod planner;
 mod protocol;
 mod remote;
 mod server;
-mod within;
 mod work;
 
 pub use client::{Assignment, PodExecutor, PodOptions};

@@ -10,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::mailbox::Mailbox;
 use super::protocol::{Answer, Done, Failure, Order, Setup, Task, Work, module_letter};
-use super::within::check_within;
-use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
+use crate::engine::{Change, Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
 use crate::error::{Code, Coded, OrCode, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Event, Executor, LocalExecutor, Operator};
+use crate::schedule::changes_beyond;
 use crate::store::{Ledger, StoreUrl};
 
 /// The command catches the mirrors up in any case.
@@ -158,6 +158,24 @@ impl Workshop {
         }
         Ok(known[&id].clone())
     }
+}
+
+/// A Pod plans again, since a saved plan doesn't travel.
+fn check_within(planned: &Changes, approved: &Changes) -> Result<()> {
+    let describe = |Change { action, address, attributes, .. }: &Change| {
+        let names: Vec<_> = attributes.iter().map(|attribute| attribute.name.as_str()).collect();
+        let names = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
+        format!("\n  {action} {address}{names}")
+    };
+    let lines: String = changes_beyond(&planned.resources, &approved.resources).into_iter().map(describe).collect();
+    if !lines.is_empty() {
+        fail!(
+            Refused,
+            "its plan has gone beyond what was approved, so nothing was changed:{lines}\nRun the command again to see \
+             the new plan."
+        );
+    }
+    Ok(())
 }
 
 /// How many of this container's processes the kernel has killed. It may take the engine or a plugin and leave hullctl.

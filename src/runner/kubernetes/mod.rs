@@ -141,6 +141,10 @@ impl Hook for KubernetesHook {
         Ok(found.map(|found| template::drift(&found, &node.template)).unwrap_or_default())
     }
 
+    async fn unready_reason(&self, node: &HookNode) -> Result<Option<String>> {
+        Ok(if let Readiness::NotReady(why) = self.survey(node).await? { Some(why) } else { None })
+    }
+
     async fn mend(&self, node: &HookNode) -> Result<()> {
         let nodes = self.connection.nodes().await?;
         let Some(found) = with_template(&nodes, node).await? else { return Ok(()) };
@@ -168,6 +172,7 @@ async fn settle(nodes: &Nodes, node: &HookNode, action: NodeAction) -> Result<Op
 }
 
 async fn release(nodes: &Nodes, node: &HookNode, edit: fn(&mut Node)) -> Result<()> {
+    node.lock.confirm().await?;
     let released = async {
         for found in nodes.of_unit(node).await? {
             nodes.edit(&found, edit).await?;

@@ -1,0 +1,56 @@
+//! One unit's changes, as they are put up for approval.
+
+use super::Class;
+use crate::engine::{Change, PlanValue};
+use crate::store::{ApprovedUnit, Fingerprint};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Proposal {
+    pub unit: String,
+    pub changes: Vec<(Change, Class)>,
+    /// The outputs that change beside `changes`, which has them only if nothing else changes.
+    pub outputs: Vec<Change>,
+    /// The addresses among `changes` whose deletion or replacement loses data.
+    pub loses_data: Vec<String>,
+    /// It uses outputs of the base that are not known yet, so it may change further.
+    pub provisional: bool,
+    /// Its templates are not those that it was last in sync with, and its variables are.
+    pub from_new_templates: bool,
+    /// A node that is to be created, and is planned once what it builds on is there. Any `changes` are a preview.
+    pub unplanned: bool,
+    /// It would use a state that the cluster's record doesn't account for.
+    pub left_over: bool,
+    /// A digest of what the file and the templates say of this unit.
+    pub definition: String,
+    /// A keyed digest of the secrets that it was planned with.
+    pub secrets: String,
+}
+
+impl Proposal {
+    /// That of its worst change; `None` if there is nothing to do.
+    pub fn class(&self) -> Option<Class> {
+        self.changes.iter().map(|(_, class)| *class).max().or(self.unplanned.then_some(Class::Harmless))
+    }
+
+    pub fn destructive_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|(_, class)| *class == Class::Destructive).map(|(change, _)| change)
+    }
+
+    /// What a yes to this allows.
+    pub fn approved(&self) -> ApprovedUnit {
+        let planned = self.changes.iter().filter(|_| !self.unplanned);
+        ApprovedUnit {
+            unit: self.unit.clone(),
+            definition: self.definition.clone(),
+            secrets: self.secrets.clone(),
+            unplanned: self.unplanned,
+            changes: planned.map(|(change, _)| Change { before: PlanValue::Unknown, ..change.clone() }).collect(),
+        }
+    }
+
+    pub(super) fn fingerprint(&self, change: &Change) -> Fingerprint {
+        let Change { address, action, identity, values, .. } = change;
+        let (address, identity, values) = (address.clone(), identity.clone(), values.clone());
+        Fingerprint { unit: self.unit.clone(), address, action: *action, identity, values }
+    }
+}
