@@ -94,7 +94,7 @@ impl Runner {
             Some(action) => self.apply_within_hooks(planned, action).await?,
             None => self.apply_and_record(planned).await?,
         }
-        let had_hooks = work != Work::Start && self.run_pending_hooks().await?;
+        let had_hooks = work != Work::Start && self.run_pending_hooks(planned.job.destroy).await?;
         if planned.template_drift.is_some() {
             self.spec.hooks.mend(&self.locked_hook_node()).await?;
         }
@@ -152,7 +152,7 @@ impl Runner {
     }
 
     /// Finishes the hooks of this run's change, or of one that an earlier run began. Says whether there were any.
-    async fn run_pending_hooks(&self) -> Result<bool> {
+    async fn run_pending_hooks(&self, is_deleted: bool) -> Result<bool> {
         let (hooks, stored, mut node) = (&self.spec.hooks, self.stored(), self.locked_hook_node());
         let Some((record, pending)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else {
             return Ok(false);
@@ -160,7 +160,10 @@ impl Runner {
         if !stored.holds_resources() {
             node.outputs = pending.outputs.clone();
         }
-        if stored.owed_change_took_place() {
+        if is_deleted {
+            // Whatever was begun, there is no machine to wait for any more.
+            hooks.finish(&node, NodeAction::Delete, &self.control).await?;
+        } else if stored.owed_change_took_place() {
             hooks.finish(&node, pending.action, &self.control).await?;
         } else {
             hooks.after(&node, pending.action, false).await?;

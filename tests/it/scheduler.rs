@@ -175,7 +175,7 @@ impl Simulation {
             .collect();
         assert!(
             reports.len() < 9,
-            "reruns don't converge: {:#?}",
+            "reruns don't converge: {:?}",
             (&reports[8].error, &reports[8].units, &self.cloud.world().objects)
         );
         assert_eq!(self.check(file).status, Status::InSync);
