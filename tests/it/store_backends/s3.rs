@@ -3,9 +3,12 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use futures::FutureExt;
+use http_body_util::BodyExt;
+use hullctl::error::Code;
 use hullctl::store::{Conflict, Holder, S3Store, Store, StoreUrl, Version};
 use hyper::body::Incoming;
-use hyper::{Request, Response};
+use hyper::{HeaderMap, Request, Response};
 
 use super::bed::*;
 
@@ -68,18 +71,43 @@ async fn settings_come_from_a_profile_and_the_environment() {
 
 /// A store on a stand-in that gives the answers which moto never does.
 async fn scripted(answer: impl Fn(&Request<Incoming>) -> Response<String> + Send + Sync + 'static) -> Arc<dyn Store> {
+    served("bucket", move |request| std::future::ready(answer(&request))).await
+}
+
+/// A store on moto, behind a proxy that edits each request's headers, or refuses it with a 412 if `edit` says false.
+async fn behind(bed: &Bed, edit: fn(&mut HeaderMap) -> bool) -> Arc<dyn Store> {
+    let moto = bed.proxy().addr();
+    let forward = move |request: Request<Incoming>| async move {
+        let (mut head, body) = request.into_parts();
+        let body = body.collect().await.unwrap().to_bytes();
+        if !edit(&mut head.headers) {
+            return refusal(412, "PreconditionFailed");
+        }
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let request = client.request(head.method, format!("http://{moto}{}", head.uri)).headers(head.headers);
+        let answer = request.body(body).send().await.unwrap();
+        let mut passed_on = Response::builder().status(answer.status());
+        *passed_on.headers_mut().unwrap() = answer.headers().clone();
+        passed_on.body(answer.text().await.unwrap()).unwrap()
+    };
+    served(&bed.name, forward).await
+}
+
+async fn served<F: Future<Output = Response<String>> + Send + 'static>(
+    bucket: &str,
+    answer: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static,
+) -> Arc<dyn Store> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (addr, answer): (SocketAddr, _) = (listener.local_addr().unwrap(), Arc::new(answer));
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let answer = answer.clone();
-            let service =
-                hyper::service::service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&request))));
+            let service = hyper::service::service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
             let socket = hyper_util::rt::TokioIo::new(socket);
             tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(socket, service));
         }
     });
-    Arc::new(S3Store::new("bucket", "", &aws(addr), LONG).unwrap())
+    Arc::new(S3Store::new(bucket, "", &aws(addr), LONG).unwrap())
 }
 
 fn refusal(status: u16, code: &str) -> Response<String> {
@@ -159,4 +187,39 @@ async fn a_write_carries_the_checksum_that_object_lock_demands() {
         false => object(&[], ""),
     });
     assert_eq!(store.await.put(KEY, b"x", None).await.unwrap(), Version("\"7\"".into()));
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_server_that_ignores_either_write_condition_gives_no_lock() {
+    let bed = Bed::s3();
+    let edits: [fn(&mut HeaderMap) -> bool; 2] =
+        [|headers| (headers.remove("if-match"), true).1, |headers| (headers.remove("if-none-match"), true).1];
+    for edit in edits {
+        let store = behind(&bed, edit).await;
+        let error = store.clone().try_lock("demo", &Holder::this_process("bootstrap")).await.err().unwrap();
+        assert!(Code::of(&error) == Code::Refused && error.to_string().contains("ignores the conditions"), "{error}");
+        assert!(store.list("demo.lock/").await.unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_server_that_wants_its_etags_without_quotes_works() {
+    let bed = Bed::s3();
+    let only_bare = |headers: &mut HeaderMap| {
+        let Some(tag) = headers.get("if-match").map(|tag| tag.to_str().unwrap().to_owned()) else { return true };
+        headers.insert("if-match", format!("\"{tag}\"").parse().unwrap());
+        !tag.contains('"')
+    };
+    let store = behind(&bed, only_bare).await;
+    let first = store.put(KEY, b"1", None).await.unwrap();
+    store.put(KEY, b"2", Some(&first)).await.unwrap();
+    assert!(store.put(KEY, b"3", Some(&first)).await.unwrap_err().is::<Conflict>());
+    assert_eq!(content(&store, KEY).await, b"2");
+
+    lock(&store).await.0.release.await.unwrap();
+    let (_held, holder) = lock(&behind(&bed, only_bare).await).await;
+    assert_eq!(behind(&bed, only_bare).await.break_lock("demo").await.unwrap(), Some(holder));
+    assert_eq!(store.holder("demo").await.unwrap(), None);
 }

@@ -4,6 +4,7 @@ mod aws;
 mod bucket;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,14 +14,16 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 use object_store::path::Path;
 use object_store::{
-    Attribute, Attributes, Error, GetResult, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload,
+    Attribute, Attributes, Error, GetResult, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload, PutResult,
     UpdateVersion,
 };
+use tokio::sync::OnceCell;
 
 use self::bucket::Bucket;
 use super::key_lock::KeySlot;
 use super::lease::{self, Content, Record, Slot};
 use super::{Attempt, Conflict, Holder, Object, Store, StoreUrl, Version, in_context, key};
+use crate::error::fail;
 
 /// Marks an object with the write that made it.
 const WRITE_ID: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("hullctl-write"));
@@ -31,6 +34,24 @@ pub struct S3Store {
     root: Path,
     bucket: Arc<Bucket>,
     ttl: Duration,
+    wants_bare_tags: Arc<AtomicBool>,
+    conditions_checked: Arc<OnceCell<()>>,
+}
+
+/// How an ETag is written in `If-Match`. Some Ceph servers match only one without its quotes.
+#[derive(Clone, Copy)]
+enum Quoting {
+    AsSent,
+    Bare,
+}
+
+impl Quoting {
+    fn of(self, version: &Version) -> &str {
+        match self {
+            Self::AsSent => &version.0,
+            Self::Bare => version.0.trim_matches('"'),
+        }
+    }
 }
 
 impl S3Store {
@@ -44,7 +65,14 @@ impl S3Store {
     pub fn new(bucket: &str, path: &str, config: &SdkConfig, ttl: Duration) -> Result<Self> {
         let root = Path::parse(path)?;
         let url = StoreUrl::S3 { bucket: bucket.to_owned(), path: root.to_string() }.to_string();
-        Ok(Self { url, root, bucket: Arc::new(Bucket::new(bucket, config)?), ttl })
+        Ok(Self {
+            url,
+            root,
+            bucket: Arc::new(Bucket::new(bucket, config)?),
+            ttl,
+            wants_bare_tags: Arc::default(),
+            conditions_checked: Arc::default(),
+        })
     }
 
     fn path(&self, key: &str) -> Path {
@@ -67,41 +95,80 @@ impl S3Store {
     }
 
     async fn write(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Version> {
-        let id = uuid::Uuid::new_v4().to_string();
-        let update = |version: &Version| UpdateVersion { e_tag: Some(version.0.clone()), version: None };
+        let (id, quoting) = (uuid::Uuid::new_v4().to_string(), self.quoting());
+        let refusal = match self.send(key, bytes, &id, expected.map(|version| quoting.of(version))).await {
+            Ok(written) => return version_of(written.e_tag),
+            Err(error @ (Error::Precondition { .. } | Error::AlreadyExists { .. })) => error,
+            Err(error) => return Err(explain(error)),
+        };
+        if let Some(version) = self.judge_refusal(key, &id, expected).await? {
+            return Ok(version);
+        }
+        // The condition was true, so the server may not have understood it.
+        if let (Error::Precondition { .. }, Some(version), Quoting::AsSent) = (refusal, expected, quoting)
+            && let Ok(written) = self.send(key, bytes, &id, Some(Quoting::Bare.of(version))).await
+        {
+            self.wants_bare_tags.store(true, Ordering::Relaxed);
+            return version_of(written.e_tag);
+        }
+        bail!("S3 turned the write down while others wrote; try again")
+    }
+
+    /// Writes if the object has the tag `if_match`, or without one, if there is no object.
+    async fn send(&self, key: &str, bytes: &[u8], id: &str, if_match: Option<&str>) -> Result<PutResult, Error> {
+        let update = |tag: &str| UpdateVersion { e_tag: Some(tag.to_owned()), version: None };
         let options = &PutOptions {
-            mode: expected.map(update).map_or(PutMode::Create, PutMode::Update),
-            attributes: Attributes::from_iter([(WRITE_ID, id.clone())]),
+            mode: if_match.map(update).map_or(PutMode::Create, PutMode::Update),
+            attributes: Attributes::from_iter([(WRITE_ID, id.to_owned())]),
             ..Default::default()
         };
         let (path, payload) = (&self.path(key), &PutPayload::from(bytes.to_vec()));
-        match self
-            .bucket
-            .call(None, |s3| async move { s3.put_opts(path, payload.clone(), options.clone()).await })
-            .await
-        {
-            Ok(written) => version_of(written.e_tag),
-            Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => {
-                self.judge_refusal(key, &id, expected).await
-            }
-            Err(error) => Err(explain(error)),
+        self.bucket.call(None, |s3| async move { s3.put_opts(path, payload.clone(), options.clone()).await }).await
+    }
+
+    fn quoting(&self) -> Quoting {
+        if self.wants_bare_tags.load(Ordering::Relaxed) { Quoting::Bare } else { Quoting::AsSent }
+    }
+
+    /// Refuses a server that takes a write whose condition is false: on that, two runs would both get the lock.
+    async fn check_conditions(&self, cluster: &str) -> Result<()> {
+        let key = &format!("{cluster}.lock/probe-{}", uuid::Uuid::new_v4().simple());
+        let is_taken = async |expected| match self.write(key, b"false", expected).await {
+            Err(error) if error.is::<Conflict>() => Ok(false),
+            written => written.map(|_| true),
+        };
+        let first = self.write(key, b"first", None).await?;
+        let probe = async {
+            self.write(key, b"second", Some(&first)).await?;
+            futures::try_join!(is_taken(None), is_taken(Some(&first)))
+        };
+        let taken = probe.await;
+        let _ = self.remove(key, None).await;
+        if taken? != (false, false) {
+            fail!(
+                Refused,
+                "its server ignores the conditions If-Match or If-None-Match on a write, so nothing would keep two runs \
+                 from changing the cluster at once. Use a server that has conditional writes, or another kind of store."
+            );
         }
+        Ok(())
     }
 
     /// A refusal (412, 409 or 404) need not mean another writer: it may answer the retry of a write that had arrived,
-    /// a race that nobody won, or a missing bucket.
-    async fn judge_refusal(&self, key: &str, id: &str, expected: Option<&Version>) -> Result<Version> {
+    /// a race that nobody won, or a missing bucket. `None` if the object is still as expected.
+    async fn judge_refusal(&self, key: &str, id: &str, expected: Option<&Version>) -> Result<Option<Version>> {
         let found = self.find(key).await?;
         let is_ours = found.iter().filter_map(|found| found.attributes.get(&WRITE_ID)).any(|mark| mark.as_ref() == id);
         match found.map(|found| version_of(found.meta.e_tag)).transpose()? {
-            Some(version) if is_ours => Ok(version),
-            current if current.as_ref() == expected => bail!("S3 turned the write down while others wrote; try again"),
+            Some(version) if is_ours => Ok(Some(version)),
+            current if current.as_ref() == expected => Ok(None),
             _ => bail!(Conflict { key: key.to_owned() }),
         }
     }
 
     async fn remove(&self, key: &str, expected: Option<&Version>) -> Result<()> {
-        let (path, condition) = (&self.path(key), expected.map(|version| version.0.parse()).transpose()?);
+        let (path, condition) =
+            (&self.path(key), expected.map(|version| self.quoting().of(version).parse()).transpose()?);
         match self.bucket.call(condition, |s3| async move { s3.delete(path).await }).await {
             Err(error) if has_code(&error, "NoSuchKey") => Ok(()),
             Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => bail!(Conflict { key: key.to_owned() }),
@@ -149,7 +216,9 @@ impl Store for S3Store {
     }
 
     async fn try_lock(self: Arc<Self>, cluster: &str, holder: &Holder) -> Result<Attempt> {
-        lease::try_lock(self.slot(cluster)?, holder, self.ttl).await
+        let slot = self.slot(cluster)?;
+        self.conditions_checked.get_or_try_init(|| self.check_conditions(cluster)).await?;
+        lease::try_lock(slot, holder, self.ttl).await
     }
 
     async fn holder(&self, cluster: &str) -> Result<Option<Holder>> {
@@ -176,8 +245,8 @@ impl Slot for S3Slot {
 
     async fn clear(&self, expected: &Version) -> Result<()> {
         match self.0.store.remove(&self.0.key, Some(expected)).await {
-            // Not every server takes a condition on a deletion, and not every policy allows one.
-            Err(error) if !error.is::<Conflict>() => self.0.clear(expected).await,
+            // Not every server understands a condition on a deletion, and not every policy allows one.
+            Err(_) => self.0.clear(expected).await,
             outcome => outcome,
         }
     }
