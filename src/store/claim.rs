@@ -7,7 +7,6 @@ use futures::future::{join_all, try_join_all};
 
 use super::fence::Fence;
 use super::layout::{JOURNAL, STATE, name};
-use super::mirror::Mirror;
 use super::{Journal, Ledger, LockedLedger, StoredUnit};
 use crate::error::fail;
 
@@ -30,8 +29,10 @@ impl Ledger {
                 self.store().url()
             );
         }
-        join_all(self.objects.mirrors.iter().map(Mirror::assume_caught_up)).await;
-        Ok(LockedLedger { ledger: self.clone(), fence: Fence::of_claim(self.store().url()) })
+        let fence = Fence::of_claim(self.store().url());
+        // Its command has brought them up to date, and a second copy would race with other Pods.
+        join_all(self.objects.mirrors.iter().map(|mirror| mirror.follow(&fence, true))).await;
+        Ok(LockedLedger { ledger: self.clone(), fence })
     }
 
     /// Units, with the Pods that may be applying them.

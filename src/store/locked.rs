@@ -88,6 +88,14 @@ impl LockedLedger {
         Ok(version)
     }
 
+    /// For a state that the store could not take before the lock was lost. A mirror takes it unless another run has
+    /// written the unit's state there since.
+    pub fn offer_to_mirrors(&self, unit: &str, state: &State) {
+        if self.fence.lost.is_cancelled() {
+            self.objects.send_to_mirrors(&name(unit, STATE), Some(state.bytes()));
+        }
+    }
+
     pub async fn save_journal(&self, unit: &str, journal: &Journal) -> Result<()> {
         if self.unit(unit).journal.as_ref() != Some(journal) {
             self.write(&name(unit, JOURNAL), &serde_json::to_vec_pretty(journal)?).await?;

@@ -36,7 +36,7 @@ impl Ledger {
         };
         let work = async {
             self.load().await?;
-            futures::future::join_all(self.objects.mirrors.iter().map(Mirror::forget)).await;
+            futures::future::join_all(self.objects.mirrors.iter().map(|mirror| mirror.follow(&fence, false))).await;
             let result = work(LockedLedger { ledger: self.clone(), fence: fence.clone() }).await;
             let flushed = self.flush_mirrors(self.patience()).await;
             fence.check_not_lost()?;
@@ -97,7 +97,6 @@ impl LockedLedger {
 
     /// Brings every mirror up to date, also one that is new or that missed another process's writes.
     pub async fn catch_up_mirrors(&self) -> Result<()> {
-        self.confirm().await?;
         let catch_up = async |mirror: &Mirror| {
             mirror.forget().await;
             mirror.flush(self.patience()).await

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::layout::MARKER;
-use super::mirror::{check_target, copy, keys, overwrite};
+use super::mirror::{check_target, copy, keys};
 use super::{ClusterRecord, LockedLedger, Store};
 use crate::error::{Code, OrCode, fail};
 
@@ -25,8 +25,7 @@ impl LockedLedger {
             self.check_readable()?;
             check_target(target, prefix, Some(&record.uuid)).await?;
             let copied = async {
-                overwrite(target, &marker, source.url().as_bytes()).await?;
-                copy(source, target, prefix).await?;
+                copy(source, target, prefix, &self.fence).await?;
                 verify(source, target, prefix).await
             };
             copied.await.with_context(|| format!("can't copy the cluster to {}", target.url())).or_code(Code::Store)?;

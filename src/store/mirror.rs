@@ -1,6 +1,6 @@
 //! Mirrors: complete copies of a cluster, written in the background so that a slow one holds nothing up.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 
+use super::fence::Fence;
 use super::layout::{CLUSTER, MARKER, RECORD, STATE, decode};
-use super::{ClusterRecord, Life, Store, persistently};
+use super::{ClusterRecord, Conflict, Life, Store, Version, persistently};
 use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
 
@@ -25,8 +26,45 @@ struct Inner {
     prefix: String,
     /// Oldest first, and only the newest content of each key.
     backlog: Mutex<VecDeque<Write>>,
-    /// Held by whoever writes; true once the mirror has all that the store had before this run.
-    caught_up: tokio::sync::Mutex<bool>,
+    /// Held by whoever writes. `None` until the cluster is locked.
+    writer: tokio::sync::Mutex<Option<Writer>>,
+}
+
+/// By key, as this run has last seen them in the mirror.
+type Versions = HashMap<String, Version>;
+
+struct Writer {
+    fence: Fence,
+    /// The mirror has all that the store had before this run.
+    is_caught_up: bool,
+    versions: Versions,
+}
+
+impl Writer {
+    /// A state may have no other place left, so it is written even without the lock, but then only over what this run
+    /// saw there. Anything else takes a lock that is not known to be lost.
+    async fn write(&mut self, store: &dyn Store, (key, content): &Write) -> Result<()> {
+        if (content.is_none() || !key.ends_with(".tfstate"))
+            && let Err(error) = self.fence.check().await
+            && is_lock_lost(&error)
+        {
+            return Err(error);
+        }
+        let Some(content) = content else {
+            self.versions.remove(key);
+            return store.delete(key).await;
+        };
+        let version = match store.put(key, content, self.versions.get(key)).await {
+            Err(error) if error.is::<Conflict>() => overwrite(store, key, content, &self.fence).await?,
+            written => written?,
+        };
+        self.versions.insert(key.clone(), version);
+        Ok(())
+    }
+}
+
+fn is_lock_lost(error: &anyhow::Error) -> bool {
+    Code::of(error) == Code::LockLost
 }
 
 impl Mirror {
@@ -36,7 +74,7 @@ impl Mirror {
             original,
             prefix: prefix.to_owned(),
             backlog: Mutex::default(),
-            caught_up: false.into(),
+            writer: None.into(),
         }))
     }
 
@@ -67,31 +105,33 @@ impl Mirror {
         !self.backlog().is_empty()
     }
 
-    /// The store may have been changed by others since this mirror last caught up.
-    pub async fn forget(&self) {
-        *self.0.caught_up.lock().await = false;
+    /// From now on it is written under `fence`. What an earlier lock has left unwritten is out of date.
+    pub async fn follow(&self, fence: &Fence, is_caught_up: bool) {
+        let mut writer = self.0.writer.lock().await;
+        self.backlog().clear();
+        *writer = Some(Writer { fence: fence.clone(), is_caught_up, versions: Versions::new() });
     }
 
-    /// Another process has brought it up to date, and a second copy would race with other writers.
-    pub async fn assume_caught_up(&self) {
-        *self.0.caught_up.lock().await = true;
+    /// Another process may have written the store since this mirror last caught up.
+    pub async fn forget(&self) {
+        self.0.writer.lock().await.iter_mut().for_each(|writer| writer.is_caught_up = false);
     }
 
     async fn write_backlog(&self) -> Result<()> {
-        let Inner { store, original, prefix, caught_up, .. } = &*self.0;
-        let mut caught_up = caught_up.lock().await;
-        if !*caught_up {
-            overwrite(&**store, &format!("{prefix}/{MARKER}"), original.url().as_bytes()).await?;
-            copy(&**original, &**store, prefix).await?;
-            *caught_up = true;
+        let Inner { store, original, prefix, writer, .. } = &*self.0;
+        let mut writer = writer.lock().await;
+        let Some(writer) = writer.as_mut() else { return Ok(()) };
+        if !writer.is_caught_up {
+            let copied = copy(&**original, &**store, prefix, &writer.fence).await;
+            writer.versions = copied.inspect_err(|error| self.backlog().retain(|_| !is_lock_lost(error)))?;
+            writer.is_caught_up = true;
         }
         loop {
             let Some(next) = self.backlog().front().cloned() else { return Ok(()) };
-            match &next {
-                (key, Some(content)) => overwrite(&**store, key, content).await?,
-                (key, None) => store.delete(key).await?,
+            match writer.write(&**store, &next).await {
+                Err(error) if !is_lock_lost(&error) => return Err(error),
+                _ => self.backlog().retain(|waiting| *waiting != next),
             }
-            self.backlog().retain(|waiting| *waiting != next);
         }
     }
 
@@ -125,8 +165,9 @@ pub(super) async fn check_target(target: &dyn Store, prefix: &str, uuid: Option<
     Ok(())
 }
 
-/// Makes `to` hold what `from` holds of a cluster. The cluster's record goes last, so half a copy is no cluster.
-pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str) -> Result<()> {
+/// Makes `to` a mirror with what `from` holds of a cluster. The cluster's record goes last, so half a copy is no cluster.
+pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str, fence: &Fence) -> Result<Versions> {
+    overwrite(to, &format!("{prefix}/{MARKER}"), from.url().as_bytes(), fence).await?;
     let (wanted, present) = futures::try_join!(keys(from, prefix), keys(to, prefix))?;
     let record = format!("{prefix}/{CLUSTER}");
     let never_changes = |key: &str| key.starts_with(&format!("{prefix}/modules/"));
@@ -134,20 +175,23 @@ pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str) -> Resu
     let copy_one = |key: String| async move {
         // What is damaged or lost in the original may have its last good copy here.
         match from.get(&key).await? {
-            Some(object) if present.contains(&key) && is_damaged(&key, &object.bytes) => Ok(()),
-            Some(object) => overwrite(to, &key, &object.bytes).await,
-            None if key.strip_suffix(STATE).is_some_and(|unit| wanted.contains(&format!("{unit}{RECORD}"))) => Ok(()),
+            Some(object) if present.contains(&key) && is_damaged(&key, &object.bytes) => Ok(None),
+            Some(object) => overwrite(to, &key, &object.bytes, fence).await.map(|version| Some((key, version))),
+            None if key.strip_suffix(STATE).is_some_and(|unit| wanted.contains(&format!("{unit}{RECORD}"))) => Ok(None),
             // A store that has lost them may need them back.
-            None if !key.starts_with(&format!("{prefix}/units/")) => Ok(()),
-            None => to.delete(&key).await,
+            None if !key.starts_with(&format!("{prefix}/units/")) => Ok(None),
+            None => {
+                fence.check().await?;
+                to.delete(&key).await.map(|()| None)
+            }
         }
     };
     let differing = wanted
         .union(present)
         .filter(|key| **key != record && !(never_changes(key) && wanted.contains(*key) && present.contains(*key)));
     let differing: Vec<_> = differing.cloned().collect();
-    futures::stream::iter(differing).map(Ok).try_for_each_concurrent(16, copy_one).await?;
-    copy_one(record).await
+    let copied: Vec<_> = futures::stream::iter(differing).map(copy_one).buffer_unordered(16).try_collect().await?;
+    Ok(copied.into_iter().chain([copy_one(record).await?]).flatten().collect())
 }
 
 fn is_damaged(key: &str, bytes: &[u8]) -> bool {
@@ -160,9 +204,13 @@ pub(super) async fn keys(store: &dyn Store, prefix: &str) -> Result<BTreeSet<Str
     Ok(store.list(&format!("{prefix}/")).await?.into_iter().filter(|key| *key != marker).collect())
 }
 
-pub(super) async fn overwrite(store: &dyn Store, key: &str, bytes: &[u8]) -> Result<()> {
+/// The lock is checked between the read and the conditional write, so no later holder's write is ever replaced.
+async fn overwrite(store: &dyn Store, key: &str, bytes: &[u8], fence: &Fence) -> Result<Version> {
     match store.get(key).await? {
-        Some(found) if found.bytes == bytes => Ok(()),
-        found => store.put(key, bytes, found.map(|object| object.version).as_ref()).await.map(drop),
+        Some(found) if found.bytes == bytes => Ok(found.version),
+        found => {
+            fence.check().await?;
+            store.put(key, bytes, found.map(|object| object.version).as_ref()).await
+        }
     }
 }

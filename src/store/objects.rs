@@ -78,21 +78,19 @@ impl Objects {
             Err(error) if Code::of(&error) == Code::LockLost => return Err(error),
             Err(error) => Err(error),
         };
-        self.pass_on(name, bytes, written)
-    }
-
-    /// For a key that only this run uses.
-    pub async fn write_unfenced(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.pass_on(name, bytes, self.swap(name, bytes).await)
-    }
-
-    fn pass_on(&self, name: &str, bytes: &[u8], written: Result<()>) -> Result<()> {
         if written.as_ref().is_err_and(anyhow::Error::is::<Conflict>) {
             return Err(self.overtaken(name).into());
         }
         // Also when the store is down: that is what a mirror is for.
-        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), Some(bytes.to_vec())));
+        self.send_to_mirrors(name, Some(bytes));
         written.with_context(|| format!("can't write {}", self.place(name)))
+    }
+
+    /// For a key that only this run uses.
+    pub async fn write_unfenced(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.swap(name, bytes).await.with_context(|| format!("can't write {}", self.place(name)))?;
+        self.send_to_mirrors(name, Some(bytes));
+        Ok(())
     }
 
     pub async fn remove_once(&self, fence: &Fence, name: &str) -> Result<()> {
@@ -107,8 +105,12 @@ impl Objects {
         }
         self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))?;
         self.seen().versions.remove(name);
-        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), None));
+        self.send_to_mirrors(name, None);
         Ok(())
+    }
+
+    pub fn send_to_mirrors(&self, name: &str, content: Option<&[u8]>) {
+        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), content.map(<[u8]>::to_vec)));
     }
 
     async fn swap(&self, name: &str, bytes: &[u8]) -> Result<()> {

@@ -1,13 +1,14 @@
 //! What the layer above the stores refuses to write.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use hullctl::engine::State;
 use hullctl::error::Code;
-use hullctl::store::{Attempt, FolderStore, Holder, Ledger, LockedLedger, Object, Store, Version};
+use hullctl::store::{Attempt, FolderStore, Holder, Journal, Ledger, LockedLedger, Object, Store, Version};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -24,11 +25,12 @@ pub async fn locked<T>(ledger: &Arc<Ledger>, work: impl AsyncFnOnce(LockedLedger
     ledger.locked("test", Duration::ZERO, &CancellationToken::new(), work).await
 }
 
+fn state(lineage: &str, serial: u64) -> State {
+    State::parse(json!({"version": 4, "lineage": lineage, "serial": serial, "resources": []}).to_string()).unwrap()
+}
+
 #[tokio::test]
 async fn a_save_refuses_an_older_serial_another_lineage_and_a_state_that_has_changed_since() {
-    let state = |lineage, serial| {
-        State::parse(json!({"version": 4, "lineage": lineage, "serial": serial, "resources": []}).to_string()).unwrap()
-    };
     let folder = TempDir::new().unwrap();
     let work = async |ledger: LockedLedger| {
         ledger.save_state("unit", &state("own", 2)).await?;
@@ -47,11 +49,11 @@ async fn a_save_refuses_an_older_serial_another_lineage_and_a_state_that_has_cha
     assert_eq!(Code::of(&outlived.save_state("other", &state("own", 1)).await.unwrap_err()), Code::LockLost);
 }
 
-/// Drops the last byte of each state.
-struct Lossy(FolderStore);
+/// Each write of a state goes through a function, which says how many of its bytes arrive, or fails.
+struct Faulty<F>(FolderStore, F);
 
 #[async_trait]
-impl Store for Lossy {
+impl<F: Fn(usize) -> Result<usize> + Send + Sync> Store for Faulty<F> {
     fn url(&self) -> &str {
         self.0.url()
     }
@@ -61,7 +63,8 @@ impl Store for Lossy {
     }
 
     async fn put(&self, key: &str, bytes: &[u8], expected: Option<&Version>) -> Result<Version> {
-        self.0.put(key, &bytes[..bytes.len() - usize::from(key.ends_with(".tfstate"))], expected).await
+        let length = if key.ends_with(".tfstate") { self.1(bytes.len())? } else { bytes.len() };
+        self.0.put(key, &bytes[..length], expected).await
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
@@ -73,7 +76,7 @@ impl Store for Lossy {
     }
 
     async fn try_lock(self: Arc<Self>, _: &str, _: &Holder) -> Result<Attempt> {
-        unreachable!("the caller of `migrate` does the locking")
+        unreachable!("it is only written to")
     }
 
     async fn holder(&self, cluster: &str) -> Result<Option<Holder>> {
@@ -89,11 +92,40 @@ impl Store for Lossy {
 async fn a_copy_that_reads_back_differently_does_not_become_the_store() {
     let project = store_of_format_1();
     let before = project.tree("store/demo/units");
-    let lossy = Lossy(FolderStore::new(project.path("new")));
+    let lossy = Faulty(FolderStore::new(project.path("new")), |length| Ok(length - 1));
     let error =
         locked(&loaded(&project.path("store")).await, async |ledger| ledger.migrate(&lossy).await).await.unwrap_err();
     assert!(error.to_string().contains("reads back differently"), "{error}");
     assert_eq!(project.tree("store/demo/units"), before);
     project.run("state list").exits(0);
     project.run("destroy --yes --state new").exits(1).says("is a mirror of");
+}
+
+#[tokio::test]
+async fn a_writer_that_has_outlived_its_lock_does_not_roll_back_a_mirror_that_returns() {
+    let (folder, is_down) = (TempDir::new().unwrap(), Arc::new(AtomicBool::new(false)));
+    let computer = |is_down: Arc<AtomicBool>| {
+        let line = move |length| if is_down.load(Ordering::SeqCst) { anyhow::bail!("no route") } else { Ok(length) };
+        let mirror = Arc::new(Faulty(FolderStore::new(folder.path().join("mirror")), line));
+        Ledger::new(Arc::new(FolderStore::new(folder.path().join("store"))), vec![mirror], "demo", Duration::ZERO)
+    };
+    let (first, second) = (computer(is_down.clone()), computer(Arc::default()));
+    let cut_off = async |ledger: LockedLedger| {
+        ledger.save_state("unit", &state("own", 1)).await?;
+        ledger.flush_mirrors(Duration::ZERO).await?;
+        is_down.store(true, Ordering::SeqCst);
+        ledger.save_state("unit", &state("own", 2)).await?;
+        ledger.save_journal("unit", &Journal::default()).await
+    };
+    assert!(locked(&first, cut_off).await.unwrap_err().to_string().contains("is behind"));
+    let go_on = async |ledger: LockedLedger| {
+        ledger.save_state("unit", &state("own", 3)).await?;
+        ledger.close_journal("unit", Journal::default()).await
+    };
+    locked(&second, go_on).await.unwrap();
+
+    is_down.store(false, Ordering::SeqCst);
+    first.flush_mirrors(Duration::ZERO).await.unwrap();
+    let mirrored = loaded(&folder.path().join("mirror")).await.unit("unit");
+    assert!(mirrored.state == Some(state("own", 3)) && mirrored.journal.is_none());
 }
