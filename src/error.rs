@@ -194,6 +194,18 @@ impl<T> OrCode<T> for anyhow::Result<T> {
     }
 }
 
+/// The outcome of an apply and of saving its state. If both failed, the error tells of both, with the save's code.
+pub(crate) fn and_saved(applied: anyhow::Result<()>, saved: anyhow::Result<()>) -> anyhow::Result<()> {
+    match (applied, saved) {
+        (Err(applied), Err(saved)) if Code::of(&applied) != Code::Interrupted => {
+            let (applied, saved) = (Coded::from(&applied), Coded::from(&saved));
+            let message = format!("{}\nAfter that, {}", applied.message, saved.message);
+            Err(Coded { code: saved.code, message, ..applied }.into())
+        }
+        (applied, saved) => saved.and(applied),
+    }
+}
+
 /// Returns early with a [`Coded`] error.
 macro_rules! fail {
     ($code:ident, $($message:tt)+) => {

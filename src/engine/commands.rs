@@ -14,7 +14,7 @@ use super::host::{Purpose, Trouble};
 use super::job::SavedPlan;
 use super::module::Module;
 use super::process::{self, Stakes, Transcript};
-use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, State};
+use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State};
 use crate::error::Coded;
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -160,7 +160,11 @@ impl Driver {
     }
 
     pub fn failure(&self, job: &Job, transcript: &Transcript) -> Coded {
-        let mut failure = transcript.failure(&self.folders().logs(), &job.unit, &job.redactor());
+        self.failure_hiding(&job.redactor(), job, transcript)
+    }
+
+    pub fn failure_hiding(&self, redactor: &Redactor, job: &Job, transcript: &Transcript) -> Coded {
+        let mut failure = transcript.failure(&self.folders().logs(), &job.unit, redactor);
         if transcript.hosted && Trouble::of(&failure.message).is_some() {
             failure.message += "\nThe plugin ran under the provider host, which keeps none of its output. \
                                 To see a crash's trace, run the command with `--provider-host off`.";

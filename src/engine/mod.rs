@@ -11,6 +11,7 @@ mod job;
 mod limits;
 mod module;
 mod outline;
+mod output;
 mod pins;
 mod plan;
 pub mod process;
@@ -19,6 +20,7 @@ mod redact;
 mod source;
 mod standalone;
 mod state;
+mod transcript;
 mod value;
 
 pub use binary::{Engine, Kind, NotInstalled};

@@ -11,13 +11,16 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
+use super::Event;
 use super::host::Host;
-use super::{Event, Redactor};
-use crate::error::{Code, Coded};
+use super::output::Follower;
+pub use super::transcript::Transcript;
+use crate::error::Coded;
 use crate::files;
 
 const STDOUT: &str = "stdout";
 const STDERR: &str = "stderr";
+const STDERR_KEPT: u64 = 1 << 20;
 const FOLLOW_EVERY: Duration = Duration::from_millis(25);
 /// How long an interrupted engine that changes nothing may take to end.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -31,16 +34,6 @@ pub enum Stakes {
     State,
 }
 
-/// What an engine printed, and how it ended.
-pub struct Transcript {
-    pub status: ExitStatus,
-    pub events: Vec<Event>,
-    pub stderr: String,
-    pub interrupted: bool,
-    /// Whether its plugins were the provider host's.
-    pub(super) hosted: bool,
-}
-
 /// Runs the engine in a process group of its own, so that a terminal's Ctrl-C doesn't reach it beside ours. Its output
 /// goes to files in `folder`, since a pipe would kill it along with hullctl.
 pub async fn run(
@@ -52,27 +45,29 @@ pub async fn run(
 ) -> Result<Transcript> {
     let hosted = Host::is_attached(&command);
     let mut child = spawn(command, folder, stakes, stop)?;
-    let mut stream = Follower { file: File::open(folder.join(STDOUT))?, partial: Vec::new() };
-    let mut events = Vec::new();
+    let files = (File::open(folder.join(STDOUT))?, File::open(folder.join(STDERR))?);
+    let (mut stream, mut events) = (Follower::new(&files.0), Vec::new());
     let mut ended = std::pin::pin!(supervise(&mut child, stakes, stop));
     let status = loop {
         let status = tokio::time::timeout(FOLLOW_EVERY, &mut ended).await;
         // The engine is not to be abandoned over a failed read.
-        for event in stream.read().unwrap_or_default() {
+        let _ = stream.events(|event| {
             on_event(&event);
-            events.push(event);
-        }
+            events.extend(Some(event).filter(is_worth_keeping));
+        });
         if let Ok(status) = status {
             break status?;
         }
     };
-    Ok(Transcript {
-        status,
-        events,
-        stderr: read_text(&folder.join(STDERR))?,
-        interrupted: stop.is_cancelled(),
-        hosted,
-    })
+    let mut stderr = Vec::new();
+    (&files.1).take(STDERR_KEPT).read_to_end(&mut stderr)?;
+    let stderr = String::from_utf8_lossy(&stderr).into_owned();
+    Ok(Transcript { status, events, stderr, interrupted: stop.is_cancelled(), hosted, files: Some(files) })
+}
+
+/// A provisioner may print without end.
+fn is_worth_keeping(event: &Event) -> bool {
+    event.kind != "provision_progress"
 }
 
 /// Runs a command whose output is one document. It comes through a pipe and touches no disk, since it may hold secrets.
@@ -80,7 +75,10 @@ pub(super) async fn capture(mut command: Command) -> Result<(Vec<u8>, Transcript
     let hosted = Host::is_attached(&command);
     let output = command.process_group(0).kill_on_drop(true).output().await.context("can't start the engine")?;
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-    Ok((output.stdout, Transcript { status: output.status, events: Vec::new(), stderr, interrupted: false, hosted }))
+    Ok((
+        output.stdout,
+        Transcript { status: output.status, events: Vec::new(), stderr, interrupted: false, hosted, files: None },
+    ))
 }
 
 /// Runs the engine on hullctl's own input and output.
@@ -115,11 +113,9 @@ pub fn complete_events(folder: &Path) -> Option<Vec<Event>> {
     let file = File::open(folder.join(STDOUT)).ok()?;
     let written = file.metadata().ok()?.modified().ok()?;
     let booted = std::time::UNIX_EPOCH + Duration::from_secs(sysinfo::System::boot_time());
-    let mut stream = Follower { file, partial: Vec::new() };
-    stream
-        .read()
-        .ok()
-        .filter(|events| written > booted && stream.partial.is_empty() && !events.iter().any(Event::is_torn))
+    let (mut stream, mut events) = (Follower::new(file), Vec::new());
+    stream.events(|event| events.extend(Some(event).filter(is_worth_keeping))).ok()?;
+    (written > booted && !stream.is_within_a_line() && !events.iter().any(Event::is_torn)).then_some(events)
 }
 
 fn spawn(mut command: Command, folder: &Path, stakes: Stakes, stop: &CancellationToken) -> Result<Child> {
@@ -150,60 +146,4 @@ async fn supervise(child: &mut Child, stakes: Stakes, stop: &CancellationToken) 
         let _ = kill_process_group(pid, Signal::KILL);
     }
     Ok(child.wait().await?)
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
-}
-
-struct Follower {
-    file: File,
-    partial: Vec<u8>,
-}
-
-impl Follower {
-    /// The whole lines that have come since the last call.
-    fn read(&mut self) -> std::io::Result<Vec<Event>> {
-        self.file.read_to_end(&mut self.partial)?;
-        let whole = self.partial.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        let lines: Vec<u8> = self.partial.drain(..whole).collect();
-        Ok(String::from_utf8_lossy(&lines).lines().map(Event::parse).filter(|event| !event.is_noise()).collect())
-    }
-}
-
-impl Transcript {
-    /// Whether a `-json` run's output has gaps. On a full disk, the engine goes on without it.
-    pub fn has_lost_output(&self) -> bool {
-        let has_end = self.events.iter().any(|event| event.is_summary() || event.error().is_some());
-        // Standard error explains only an engine that never began: one that did may have merely warned there.
-        let never_began = !self.stderr.is_empty() && !self.events.iter().any(Event::is_structured);
-        let ended_silently = self.status.code().is_some() && !has_end && !never_began;
-        ended_silently || self.events.iter().any(Event::is_torn)
-    }
-
-    /// The engine's errors, each once.
-    pub fn errors(&self) -> String {
-        let mut errors: Vec<_> = self.events.iter().filter_map(Event::error).map(ToString::to_string).collect();
-        errors.dedup();
-        if errors.is_empty() {
-            // With traces on, or after a panic, there is far more than an error message should hold.
-            errors.extend(self.stderr.lines().filter(|line| !line.trim().is_empty()).take(30).map(str::to_owned));
-        }
-        if errors.is_empty() { format!("the engine ended with {}", self.status) } else { errors.join("\n") }
-    }
-
-    /// The error for a run that failed. Its whole output is kept as a log in `logs`, under `name`.
-    pub fn failure(&self, logs: &Path, name: &str, redactor: &Redactor) -> Coded {
-        if self.interrupted {
-            return Coded::interrupted();
-        }
-        let errors = self.errors();
-        let mut failure = Coded::new(Code::classify(&errors), redactor.redact(&errors));
-        let lines: Vec<_> = self.events.iter().map(ToString::to_string).chain([self.stderr.clone()]).collect();
-        let log = logs.join(format!("{}-{name}.log", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
-        if files::write_atomically(&log, redactor.redact(&lines.join("\n")).as_bytes()).is_ok() {
-            failure.log = Some(log);
-        }
-        failure
-    }
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Control, Executor, StateFile, StateSaver};
 use crate::engine::process::{self, Transcript};
 use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, State};
-use crate::error::{Code, Coded, fail};
+use crate::error::{Code, Coded, and_saved, fail};
 use crate::files;
 use crate::shutdown::unless_stopped;
 use crate::store::{Journal, LockedLedger};
@@ -100,16 +100,24 @@ impl LocalExecutor {
                 process::complete_events(&folder).into_iter().for_each(|events| journal.drop_uncreated(&events, false))
             }
         }
-        self.end(ledger, &job.unit, saved, journal).await?;
-        match transcript? {
-            transcript if transcript.status.success() => Ok(()),
-            transcript if transcript.has_lost_output() && !transcript.interrupted => {
-                let doubt =
-                    format!("the engine's output in {} was cut off (is that disk full?)", self.applies.display());
-                Err(self.driver.failure(job, &transcript)).context(doubt)
-            }
-            transcript => Err(self.driver.failure(job, &transcript).into()),
+        let last = read_state(&folder, STATE_FILE);
+        let saved = self.end(ledger, &job.unit, saved, journal).await;
+        and_saved(transcript.and_then(|transcript| self.outcome(job, &transcript, last)), saved)
+    }
+
+    fn outcome(&self, job: &Job, transcript: &Transcript, last: Option<State>) -> Result<()> {
+        if transcript.status.success() {
+            return Ok(());
         }
+        let mut redactor = job.redactor();
+        // The error may quote a password that this very apply has made.
+        last.iter().flat_map(State::sensitive_values).for_each(|value| redactor.add(&value));
+        let failure = anyhow::Error::from(self.driver.failure_hiding(&redactor, job, transcript));
+        if transcript.has_lost_output() && !transcript.interrupted {
+            let applies = self.applies.display();
+            return Err(failure.context(format!("the engine's output in {applies} was cut off (is that disk full?)")));
+        }
+        Err(failure)
     }
 
     /// Nothing is created before the store knows that it may be.
@@ -150,8 +158,15 @@ impl LocalExecutor {
         match (saved, last) {
             (Err(error), Some(last)) if !in_store => {
                 let code = Some(Code::of(&error)).filter(|code| *code != Code::Other).unwrap_or(Code::Store);
-                let aside =
-                    if code == Code::LockLost { ledger.set_aside(unit, &journal.id, &last).await.ok() } else { None };
+                let aside = if code == Code::LockLost {
+                    ledger
+                        .set_aside(unit, &journal.id, &last)
+                        .await
+                        .inspect_err(|_| ledger.offer_to_mirrors(unit, &last))
+                        .ok()
+                } else {
+                    None
+                };
                 let message = match aside {
                     Some(version) => {
                         std::fs::remove_dir_all(&folder)?;
@@ -159,6 +174,8 @@ impl LocalExecutor {
                             "{error:#}\nWhat it made is kept as the version {version}: see `hullctl state history {unit}`."
                         )
                     }
+                    // A Pod hands it to its command.
+                    None if journal.pod.is_some() => format!("{error:#}"),
                     None => format!(
                         "{error:#}\nIt is kept in {}. The next run on this computer uploads it first.",
                         folder.join(STATE_FILE).display()

@@ -184,6 +184,8 @@ fn real_pods_that_are_deleted_mid_apply_have_saved_their_state() {
 fn real_pods_are_stopped_and_waited_for_on_an_interrupt() {
     let bed = Bed::new();
     let (run, _) = bed.held_bootstrap();
+    let secrets = bed.management.kubectl(&["get", "secrets", "-l", "hullctl/pod", "-o", "name"]);
+    assert!(secrets.contains(".apply.") && !secrets.contains(".order-"), "a plan's Secrets go with it: {secrets}");
     run.signal(Signal::INT);
     assert_eq!(run.wait().exits(130).unit(MASTER)["error"]["code"], "interrupted");
     assert!(bed.has_saved_the_disk());

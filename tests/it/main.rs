@@ -8,6 +8,7 @@ mod ci_output;
 mod cluster_file;
 mod crash;
 mod diff;
+mod engine_faults;
 mod environments;
 mod executor;
 mod extending;

@@ -81,8 +81,7 @@ fn engines_outlive_hullctl_and_the_next_run_picks_up_their_states(engine: &str) 
 }
 
 /// A bootstrap whose store broke while the master was being made, and has been mended since.
-fn unsaved(more: &str) -> (Project, Run) {
-    let project = Project::gated(first_engine(), 1, 0, more);
+fn unsaved(project: Project) -> (Project, Run) {
     let running = project.held_at(MASTER, "bootstrap --yes");
     fs::rename(project.path(MASTER_FOLDER), project.path("aside")).unwrap();
     // A save that is under way can make the folder anew.
@@ -99,7 +98,7 @@ fn unsaved(more: &str) -> (Project, Run) {
 
 #[test]
 fn a_state_that_cannot_be_saved_is_kept_named_and_uploaded_first() {
-    let (project, run) = unsaved("");
+    let (project, run) = unsaved(Project::gated(first_engine(), 1, 0, ""));
     let run = run.says("uploads it first").never_says("lineage");
     let kept = run.stderr.split_once("It is kept in ").unwrap().1.split_once(". The next run").unwrap().0;
     let kept: Value = serde_json::from_slice(&fs::read(kept).unwrap()).unwrap();
@@ -109,8 +108,16 @@ fn a_state_that_cannot_be_saved_is_kept_named_and_uploaded_first() {
 }
 
 #[test]
+fn an_engine_that_fails_beside_its_save_is_reported_too() {
+    let project = Project::gated(first_engine(), 1, 0, "");
+    project.write("fail-demo-master-0", "the cloud said no");
+    let run = unsaved(project).1.says("the cloud said no").says("could not be saved").says("uploads it first");
+    run.says("Full log: ");
+}
+
+#[test]
 fn another_computer_takes_an_unsaved_state_from_a_mirror() {
-    let (project, _) = unsaved("state: {mirrors: [backup]}\n");
+    let (project, _) = unsaved(Project::gated(first_engine(), 1, 0, "state: {mirrors: [backup]}\n"));
     project.remove("home");
     project.run("bootstrap --yes").exits(0).says("taking the newer state");
     assert_eq!(project.creations(MASTER), 1);

@@ -27,7 +27,7 @@ macro_rules! on_both_stores {
 
 on_both_stores!(
     a_cluster_lives_through_an_outage_of_its_store,
-    an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file,
+    an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file_and_the_mirror,
     a_holder_that_loses_its_lock_sets_its_state_aside_and_a_dead_one_expires,
 );
 
@@ -89,12 +89,15 @@ fn a_cluster_lives_through_an_outage_of_its_store(shared: Shared) {
     assert!(!project.path(".hullctl").exists());
 }
 
-fn an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file(shared: Shared) {
+fn an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file_and_the_mirror(shared: Shared) {
     let Shared { project, proxy, .. } = &shared.with_short_lease();
     let running = project.held_at(MASTER, "bootstrap --yes");
     proxy.cut();
+    // The engine's last write comes when the lost lock has stopped it.
+    let run = running.wait().exits(1).says("demo-master-0/terraform.tfstate").says("uploads it first");
+    let kept = run.stderr.split_once("It is kept in ").unwrap().1.split_once(". The next run").unwrap().0;
+    assert_eq!(project.read("backup/demo/units/demo-master-0/state.tfstate"), project.read(kept));
     project.release(MASTER);
-    running.wait().exits(1).says("demo-master-0/terraform.tfstate").says("uploads it first");
 
     proxy.restore();
     project.remove("backup");

@@ -116,8 +116,11 @@ impl PodExecutor {
         Ok(match answer {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(failure)) if failure.unsaved.is_some() => {
-                let cause = failure.error.message.lines().next().unwrap_or_default();
-                Err(Coded::new(failure.error.code, format!("in Pod {name}, {cause}\nIt has been saved from here.")))
+                let error = failure.brought_to(&self.folders.logs());
+                Err(Coded {
+                    message: format!("in Pod {name}, {}\nIt has been saved from here.", error.message),
+                    ..error
+                })
             }
             Ok(Err(failure)) if failure.error.code == Code::Interrupted && !stop.is_cancelled() => {
                 Err(Coded::new(Code::Interrupted, format!("Pod {name} was stopped from outside, and saved its state")))

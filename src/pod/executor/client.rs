@@ -15,7 +15,7 @@ use super::planner::Planner;
 use super::protocol::{Done, Order, Setup, Task, Work};
 use crate::config::ExecutorSection;
 use crate::engine::{Job, Kind, ModuleSource, Pins, Plan, State};
-use crate::error::{Code, OrCode, fail};
+use crate::error::{Code, OrCode, and_saved, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Executor, Operator, StateSaver};
 use crate::shutdown::unless_stopped;
@@ -151,13 +151,10 @@ impl Executor for PodExecutor {
     ) -> Result<()> {
         let _turn = unless_stopped(&control.stop, self.applies.acquire()).await??;
         let applied = self.apply_in_pod(ledger, job, plan, control).await;
-        if let Some(state) = &ledger.unit(&job.unit).state {
-            for saver in savers {
-                let saved = persistently(ledger.patience(), || saver.save(&job.unit, state)).await;
-                saved.context("the state could not be saved")?;
-            }
-        }
-        applied
+        let Some(state) = &ledger.unit(&job.unit).state else { return applied };
+        let each = savers.iter().map(|saver| persistently(ledger.patience(), || saver.save(&job.unit, state)));
+        let saved: Result<()> = futures::future::join_all(each).await.into_iter().collect();
+        and_saved(applied, saved.context("the state could not be saved"))
     }
 
     async fn edit_state(&self, job: &Job, args: &[String], control: &Control) -> Result<State> {

@@ -85,6 +85,15 @@ impl Mailbox {
         delete(&self.api, &self.name(letter, 0)).await
     }
 
+    /// Removes a letter that has been read.
+    pub async fn discard(&self, letter: &str) -> kube::Result<()> {
+        let mut part = 0;
+        while self.api.delete_opt(&self.name(letter, part), &Default::default()).await?.is_some() {
+            part += 1;
+        }
+        Ok(())
+    }
+
     pub async fn clear(&self) -> Result<()> {
         let secrets = list(&self.api, &self.labels).await?;
         let each = secrets.iter().map(|(name, _)| delete(&self.api, name));

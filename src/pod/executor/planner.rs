@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use super::launch::{Launcher, Role};
-use super::protocol::{Answer, Order};
+use super::protocol::{Answer, Order, answer_letter};
 use super::remote::Remote;
 use crate::engine::ModuleSource;
 use crate::error::{Code, Coded};
@@ -38,7 +38,13 @@ impl Planner {
             let letter = format!("order-{}", self.orders.fetch_add(1, Ordering::Relaxed));
             remote.mailbox.put_order(&letter, order).await?;
             match remote.answer(&letter).await? {
-                Ok(answer) => return Ok(answer),
+                Ok(answer) => {
+                    // Or a command would gather two Secrets for each plan. What stays here goes with the Pod.
+                    let _ = futures::join!(remote.mailbox.discard(&letter), async {
+                        remote.mailbox.discard(&answer_letter(&letter)).await
+                    });
+                    return Ok(answer);
+                }
                 Err(Ending::Exited { code: 0, .. } | Ending::Disrupted(_)) if tries.next().is_some() => {}
                 // That code means the command's own stop, after which a missing plan is no error.
                 Err(ending @ Ending::Disrupted(_)) => {

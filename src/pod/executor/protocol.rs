@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{Changes, Job, Kind, Pins, Plan, State, Variables};
 use crate::error::Coded;
 use crate::files;
+use crate::logs::{self, Capped};
 
 /// The subcommand that a Pod runs.
 pub const COMMAND: &str = "executor-pod";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// The most of a log that goes back in an answer, which the API server has to store.
+const LONGEST_LOG: u64 = 2 << 20;
 /// The name of an apply Pod's one order.
 pub const APPLY: &str = "apply";
 
@@ -79,8 +82,8 @@ pub enum Done {
 #[derive(Serialize, Deserialize)]
 pub struct Failure {
     pub error: Coded,
-    /// The engine's log that the error names, with its text.
-    log: Option<(PathBuf, String)>,
+    /// The name and the text of the engine's log.
+    log: Option<(String, String)>,
     /// A state that the store did not take.
     pub unsaved: Option<State>,
 }
@@ -94,17 +97,18 @@ impl Work {
 
 impl Failure {
     pub fn new(mut error: Coded, unsaved: Option<State>) -> Self {
-        let log = error.log.take().and_then(|path| Some((path.clone(), std::fs::read_to_string(path).ok()?)));
-        Self { error, log, unsaved }
+        let read = |path: PathBuf| {
+            let mut text = Capped::new(Vec::new(), LONGEST_LOG);
+            std::io::copy(&mut std::fs::File::open(&path).ok()?, &mut text).ok()?;
+            Some((logs::name_of(&path)?.to_owned(), String::from_utf8_lossy(&text.finish().ok()?).into_owned()))
+        };
+        Self { log: error.log.take().and_then(read), error, unsaved }
     }
 
-    /// The error as it would be had the engine run here: its log is put into `logs`.
-    pub fn brought_to(self, logs: &Path) -> Coded {
-        let keep = |(there, text): (PathBuf, String)| {
-            let here = logs.join(there.file_name()?);
-            files::write_atomically(&here, text.as_bytes()).ok().map(|()| here)
-        };
-        Coded { log: self.log.and_then(keep), ..self.error }
+    /// The error as it would be had the engine run here: its log is put into `folder`.
+    pub fn brought_to(self, folder: &Path) -> Coded {
+        let log = self.log.and_then(|(name, text)| logs::keep(folder, &name, |log| log.write_all(text.as_bytes())));
+        Coded { log, ..self.error }
     }
 }
 
