@@ -89,7 +89,7 @@ jobs:
             if [[ -n $number ]]; then
               PLAN_ID=$(gh api --paginate "repos/$GITHUB_REPOSITORY/issues/$number/comments" --jq '.[]
                 | select(.user.login == "github-actions[bot]" and (.body | startswith("### hullctl check")))
-                | .body | capture("<!-- planId: (?<id>[0-9a-f]+) -->\\s*\\z").id' | tail -n 1)
+                | .body | capture("<!-- planId: (?<id>plan-[0-9a-f]+) -->\\s*\\z").id' | tail -n 1)
             fi
           fi
           if [[ -z $PLAN_ID ]]; then

@@ -23,13 +23,19 @@ pub struct Args {
     /// If it fails, destroy what it has made. A cluster that was once complete is never rolled back
     #[arg(long)]
     rollback: bool,
+    /// Only show what would be made, and exit 2; writes nothing
+    #[arg(long, conflicts_with = "approve")]
+    dry_run: bool,
 }
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options =
-            Options { rollback: self.rollback, ..self.selecting.on(self.approving.on(self.changing.options())) };
-        let options = self.showing.on(app, options, true);
+        let options = Options {
+            rollback: self.rollback,
+            dry_run: self.dry_run,
+            ..self.selecting.on(self.approving.on(self.changing.options()))
+        };
+        let options = self.showing.on(app, options, !self.dry_run);
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(bootstrap(&self.changing.on(session), &cluster, &options).await)

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Deadline, Fetching, Selecting, Showing};
+use super::flags::{Deadline, Fetching, Removing, Selecting, Showing};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::{Options, check};
@@ -19,6 +19,8 @@ pub struct Args {
     #[command(flatten)]
     selecting: Selecting,
     #[command(flatten)]
+    removing: Removing,
+    #[command(flatten)]
     showing: Showing,
     #[command(flatten)]
     deadline: Deadline,
@@ -28,7 +30,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.showing.on(app, self.selecting.on(Options::default()), false);
+        let options = self.showing.on(app, self.removing.on(self.selecting.on(Options::default())), false);
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(check(&self.fetching.on(self.deadline.on(session)), &cluster, &options).await.report)

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Approving, Changing, Selecting, Showing};
+use super::flags::{Approving, Changing, Removing, Selecting, Showing};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::converge;
@@ -11,8 +11,8 @@ use crate::operation::converge;
 Examples:
   hullctl converge         # show the changes, and ask
   hullctl converge --yes   # in CI: apply all but destructive changes
-  hullctl converge --yes --approve 3f9a1c0b7d2e4a65   # only what `check` showed
-  hullctl converge --replace demo-worker-1            # give it a new machine")]
+  hullctl converge --yes --approve plan-8c41d7e02b96f5a3c7d1e094   # only what `check` showed
+  hullctl converge --replace demo-worker-1   # give it a new machine")]
 pub struct Args {
     #[command(flatten)]
     changing: Changing,
@@ -21,12 +21,15 @@ pub struct Args {
     #[command(flatten)]
     selecting: Selecting,
     #[command(flatten)]
+    removing: Removing,
+    #[command(flatten)]
     showing: Showing,
 }
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.showing.on(app, self.selecting.on(self.approving.on(self.changing.options())), true);
+        let options = self.removing.on(self.selecting.on(self.approving.on(self.changing.options())));
+        let options = self.showing.on(app, options, true);
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(converge(&self.changing.on(session), &cluster, &options).await)

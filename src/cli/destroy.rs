@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::flags::{Changing, Showing};
+use super::flags::{Changing, Deleting, Showing};
 use super::global::App;
 use super::ui::conclude;
 use crate::operation::destroy;
@@ -17,12 +17,14 @@ pub struct Args {
     #[command(flatten)]
     changing: Changing,
     #[command(flatten)]
+    deleting: Deleting,
+    #[command(flatten)]
     showing: Showing,
 }
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.showing.on(app, self.changing.options(), true);
+        let options = self.showing.on(app, self.deleting.on(self.changing.options()), true);
         let report = async { Ok(destroy(&self.changing.on(app.store_session().await?), &options).await) };
         conclude(app, "destroy", &options, report.await)
     }

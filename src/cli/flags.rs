@@ -106,8 +106,9 @@ pub struct Selecting {
     /// Only this node or group, or base-infrastructure; may be repeated
     #[arg(long, value_name = "NODE|GROUP", value_delimiter = ',')]
     only: Vec<String>,
-    /// Make this node's machine anew, and keep its address and data volume; may be repeated
-    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    /// Make a node's machine anew, and keep its address and data volume. Takes a node, a group, or `outdated` for
+    /// those made with an older cloud config; may be repeated
+    #[arg(long, value_name = "NODE|GROUP|outdated", value_delimiter = ',')]
     replace: Vec<String>,
     /// Run no hook and don't talk to Kubernetes, as when its API is down
     #[arg(long)]
@@ -121,6 +122,36 @@ impl Selecting {
     pub fn on(&self, options: Options) -> Options {
         let (only, replace) = (self.only.clone(), self.replace.clone());
         Options { only, replace, skip_hooks: self.skip_hooks, upgrade_plugins: self.upgrade_plugins, ..options }
+    }
+}
+
+/// Of the commands that delete units.
+#[derive(clap::Args)]
+pub struct Deleting {
+    /// Delete with the templates that a unit was built with, where today's can't plan that
+    #[arg(long)]
+    stored_templates: bool,
+}
+
+impl Deleting {
+    pub fn on(&self, options: Options) -> Options {
+        Options { stored_templates: self.stored_templates, ..options }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Removing {
+    /// Delete this node whole, with its address and data volume. Unless `replicas` is lowered, a fresh one is made; may
+    /// be repeated
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    remove: Vec<String>,
+    #[command(flatten)]
+    deleting: Deleting,
+}
+
+impl Removing {
+    pub fn on(&self, options: Options) -> Options {
+        Options { remove: self.remove.clone(), ..self.deleting.on(options) }
     }
 }
 

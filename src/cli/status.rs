@@ -5,13 +5,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::global::App;
-use super::ui::{Text, counted};
-use crate::config::BASE;
+use super::ui::{OUTDATED, Text, counted, listed};
+use crate::config::{BASE, Cluster};
 use crate::engine::Kind;
-use crate::operation::nodes_in_order;
-use crate::store::{Holder, Ledger, Life, NodeRecord, StoredUnit};
+use crate::operation::{nodes_in_order, outdated_nodes};
+use crate::store::{Holder, Ledger, Life, MachineCondition, NodeRecord, StoredUnit};
 
 const UNKNOWN_LOCK: &str = "lock";
+const PRESENT: &str = "present";
 
 /// Show the nodes, the lock and unfinished work, from the store alone
 #[derive(clap::Args)]
@@ -35,9 +36,12 @@ struct Status {
     store: String,
     mirror_of: Option<String>,
     life: Life,
+    protect: bool,
     lock: Option<Holder>,
     base_changed_at: Option<Timestamp>,
     nodes: Vec<Node>,
+    /// `None` if the cluster file is not valid.
+    outdated: Option<Vec<String>>,
     unfinished: Vec<Unfinished>,
 }
 
@@ -49,6 +53,10 @@ struct Node {
     index: u32,
     zone: Option<String>,
     machine_type: Option<String>,
+    /// `present`, `off` or `missing`, as the store has it.
+    machine: &'static str,
+    /// The cloud's word for the state of a machine that is off.
+    power_state: Option<String>,
     internal_ip: Option<Value>,
     ssh_address: Option<Value>,
     changed_at: Option<Timestamp>,
@@ -63,13 +71,15 @@ struct Unfinished {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let status = Status::read(&app.store_session().await?.ledger).await?;
-        app.print(&status, || status.text()).map(|()| 0)
+        let files = app.text()?;
+        let session = app.session(&files.address()?).await?;
+        let status = Status::read(&session.ledger, files.cluster().ok().as_ref()).await?;
+        app.print(&status, || status.text(&app.global.command_line("check"))).map(|()| 0)
     }
 }
 
 impl Status {
-    async fn read(ledger: &Ledger) -> Result<Self> {
+    async fn read(ledger: &Ledger, cluster: Option<&Cluster>) -> Result<Self> {
         let (loaded, lock) = futures::join!(ledger.load(), ledger.store().holder(ledger.prefix()));
         loaded?;
         let (record, base, nodes) = (ledger.cluster()?, ledger.unit(BASE), nodes_in_order(ledger));
@@ -95,14 +105,17 @@ impl Status {
             store: ledger.store().url().to_owned(),
             mirror_of: ledger.mirror_of(),
             life: record.life,
+            protect: record.protect,
             lock,
             base_changed_at: changed_at(&base),
             nodes: nodes.into_iter().map(|(name, node, unit)| Node::new(name, node, &unit)).collect(),
+            outdated: cluster.map(|cluster| outdated_nodes(cluster, ledger)),
             unfinished,
         })
     }
 
-    fn text(&self) -> Text {
+    /// `check` is the command line of that name.
+    fn text(&self, check: &str) -> Text {
         let Self { prefix, provider, layout, engine, store, .. } = self;
         let mut text = Text::default();
         let size =
@@ -115,10 +128,15 @@ impl Status {
             None if self.unfinished.iter().any(|one| one.kind == UNKNOWN_LOCK) => text.line("Lock:  unknown"),
             None => text.line("Lock:  free"),
         }
+        if self.protect {
+            text.line("Protected: `destroy` is refused.");
+        }
         if !self.nodes.is_empty() {
             text.line("");
             let rows: Vec<_> = self.nodes.iter().map(Node::row).collect();
-            text.append(Text::table(&["name", "zone", "type", "address", "ssh", "changed"], &rows));
+            text.append(Text::table(&["name", "zone", "type", "machine", "address", "ssh", "changed"], &rows));
+            text.line("");
+            text.append(self.remarks(check).fitted(&console::Term::stdout()));
         }
         if !self.unfinished.is_empty() {
             text.line("");
@@ -132,20 +150,48 @@ impl Status {
         }
         text
     }
+
+    fn remarks(&self, check: &str) -> Text {
+        let mut text = Text::of(format!("This is what the store has recorded. `{check}` asks the cloud."));
+        match self.outdated.as_deref() {
+            Some([]) => {}
+            Some(nodes) => text.line(format!("{OUTDATED}: {}", listed(nodes))),
+            None => text.line("The cluster file is not valid, so it can't be told which machines are outdated."),
+        }
+        text
+    }
 }
 
 impl Node {
     fn new(name: String, node: NodeRecord, unit: &StoredUnit) -> Self {
         let (NodeRecord { group, index, zone, machine_type, .. }, mut outputs) = (node, unit.outputs(false));
         let (internal_ip, ssh_address) = (outputs.remove("internal_ip"), outputs.remove("ssh_address"));
-        Self { name, group, index, zone, machine_type, internal_ip, ssh_address, changed_at: changed_at(unit) }
+        let (machine, power_state) = match unit.machine_condition() {
+            MachineCondition::Present => (PRESENT, None),
+            MachineCondition::Off(state) => ("off", Some(state)),
+            MachineCondition::Missing => ("missing", None),
+        };
+        Self {
+            name,
+            group,
+            index,
+            zone,
+            machine_type,
+            machine,
+            power_state,
+            internal_ip,
+            ssh_address,
+            changed_at: changed_at(unit),
+        }
     }
 
     fn row(&self) -> Value {
         let ssh = self.ssh_address.as_ref().filter(|_| self.ssh_address != self.internal_ip);
+        let state = self.power_state.as_ref().map(|state| format!(" ({state})")).unwrap_or_default();
+        let machine = (self.machine != PRESENT).then(|| format!("{}{state}", self.machine));
         json!({
             "name": self.name, "zone": self.zone, "type": self.machine_type, "address": self.internal_ip, "ssh": ssh,
-            "changed": self.changed_at.map(ago),
+            "machine": machine, "changed": self.changed_at.map(ago),
         })
     }
 }

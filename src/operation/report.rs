@@ -46,7 +46,7 @@ pub enum Status {
     Error,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct UnitReport {
     pub name: String,
     /// `None` for the base.
@@ -61,7 +61,7 @@ pub struct UnitReport {
     pub seconds: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UnitStatus {
     Ok,
@@ -77,6 +77,7 @@ pub enum UnitStatus {
     /// A live run is applying it.
     Busy,
     /// The command was stopped, or failed, before it had planned this one.
+    #[default]
     Unchecked,
 }
 

@@ -9,7 +9,7 @@ on_both_engines!(
     an_approval_id_covers_what_a_stopped_run_left,
     a_terminal_gets_one_question_and_another_for_destructive_units,
     a_declined_bootstrap_or_destroy_exits_1_and_changes_nothing,
-    changes_that_show_only_after_the_base_has_changed_need_their_own_approval,
+    what_a_new_base_does_to_the_nodes_is_shown_and_approved_with_it,
 );
 
 /// A harmless change to the master, and a destructive one to the workers.
@@ -30,7 +30,7 @@ fn without_a_terminal_nothing_changes_and_yes_is_named(engine: &str) {
     let run = project.run("converge -o json").exits(1).says("--yes");
     assert_eq!(run.json()["error"]["code"], "approval_required");
     project.run("converge --allow-destructive").exits(1).says("--yes");
-    project.run("destroy").exits(1).says("--yes");
+    project.run("destroy").exits(1).says("--yes").never_says("there are changes");
     assert_eq!(project.tree(".hullctl"), before);
 }
 
@@ -39,7 +39,7 @@ fn yes_skips_destructive_units_unless_a_flag_says_otherwise(engine: &str) {
     let (machines, id) = (project.node_outputs("machine_id"), approval_id(&project));
 
     let run =
-        project.run("converge --yes -o json").exits(2).says(&format!("--approve {id}")).says("--allow-destructive");
+        project.run("converge --yes -o json").exits(2).says(&format!("approval ID {id}")).says("--allow-destructive");
     assert_eq!(run.units("outcome", "applied"), ["demo-master-0"]);
     assert_eq!(run.units("outcome", "skipped"), ["demo-worker-0", "demo-worker-1"]);
     assert_eq!((&run.json()["status"], &run.json()["approvalId"]), (&"destructive".into(), &id.into()));
@@ -110,15 +110,18 @@ fn a_declined_bootstrap_or_destroy_exits_1_and_changes_nothing(engine: &str) {
     project.run("check").exits(1).says("was destroyed");
 }
 
-fn changes_that_show_only_after_the_base_has_changed_need_their_own_approval(engine: &str) {
+fn what_a_new_base_does_to_the_nodes_is_shown_and_approved_with_it(engine: &str) {
     let project = Project::gated(engine, 1, 1, "").bootstrapped();
     project.edit("settings: {", "settings: {network: two, ");
     let nodes = ["demo-master-0", "demo-worker-0"];
-    assert_eq!(project.run("check -o json").exits(2).units("status", "deferred"), nodes);
+    let check = project.run("check -o json").exits(2);
+    assert_eq!(check.units("status", "destructively_changed")[1..], nodes);
+    let further = "May change further, once the base's new outputs are known:\n  demo-master-0, demo-worker-0\n";
+    project.run("check").exits(2).says("replace terraform_data.disk").says(further);
     project.run("converge --yes --dismiss-destructive").exits(0);
 
-    let run = project.run(&format!("converge --yes -o json --approve {}", approval_id(&project))).exits(2);
-    assert_eq!(run.units("outcome", "applied"), ["base-infrastructure"]);
-    assert_eq!(run.units("outcome", "skipped"), nodes);
-    assert_eq!(run.json()["approvalId"], approval_id(&project));
+    let id = check.json()["planId"].as_str().unwrap().to_owned();
+    let run = project.run(&format!("converge --yes -o json --approve {id}")).exits(0);
+    assert_eq!(run.units("outcome", "applied")[1..], nodes);
+    project.assert_in_sync();
 }

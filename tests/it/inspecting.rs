@@ -36,6 +36,8 @@ fn status_and_output_show_the_cluster_without_an_engine() {
     demo-master-0  a     small  10.0.16.4    [when]
     demo-worker-0  a     small  10.0.21.196  [when]
     demo-worker-1  b     small  10.0.37.197  [when]
+
+    This is what the store has recorded. `hullctl check` asks the cloud.
     "#);
     });
     let status = project.run("status -o json").json();
@@ -127,4 +129,36 @@ fn the_inventory_goes_through_the_bastion_and_holds_only_plain_words() {
         assert_eq!(project.run("output --inventory").exits(1).says("can't go into an inventory").stdout, "");
         assert_eq!(project.run("output base-infrastructure ssh_user").stdout, format!("{text}\n"));
     }
+}
+
+#[test]
+fn status_shows_protection_and_machines_that_are_outdated_off_or_missing() {
+    let project = Project::local(first_engine(), 1, 2, "    cloudConfig: first-boot\nprotect: true").bootstrapped();
+    project.run("status").exits(0).says("Protected").never_says("older").never_says("MACHINE");
+    project.edit("first-boot", "second-boot");
+    for command in ["status", "check", "check -o markdown"] {
+        project
+            .run(command)
+            .exits(0)
+            .says("older cloud config")
+            .says("demo-worker-0, demo-worker-1")
+            .never_says("drift");
+    }
+    project
+        .run("check --replace outdated")
+        .exits(2)
+        .says("2 workers: replace")
+        .says("--replace outdated --yes --approve");
+
+    project.run("exec demo-worker-0 -- state rm terraform_data.machine").exits(0);
+    let path = ".hullctl/demo/units/demo-worker-1/unit.json";
+    let mut record: Value = serde_json::from_str(&project.read(path)).unwrap();
+    record["off"] = json!("stopped");
+    project.write(path, &record.to_string());
+    project.run("status").exits(0).says("small  missing ").says("small  off (stopped) ");
+    project.edit("replicas: 2", "replicas: two");
+    let status = project.run("status -o json").exits(0).json();
+    let machines: Vec<_> = status["nodes"].as_array().unwrap().iter().map(|node| &node["machine"]).collect();
+    assert_eq!(machines, ["present", "missing", "off"]);
+    assert_eq!((&status["protect"], &status["outdated"]), (&json!(true), &Value::Null));
 }

@@ -3,21 +3,26 @@
 use anyhow::Result;
 use console::{Style, Term};
 
-use super::findings::{Invocation, errors};
-use super::{Text, diff, log, markdown, print_bytes, print_json, summary};
+use super::findings::{Invocation, OUTDATED, errors};
+use super::text::listed;
+use super::{Text, diff, log, markdown, print_bytes, print_json};
 use crate::cli::global::{App, Format};
-use crate::error::{Code, Coded};
+use crate::error::{Code, Coded, Refusal};
 use crate::operation::{Options, Report, Status};
 
 /// Prints the report of bootstrap, converge, check or destroy, and returns the exit code.
 pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Report>) -> Result<u8> {
-    let report = report.unwrap_or_else(Report::of_error);
+    let mut report = report.unwrap_or_else(Report::of_error);
     app.terminal.close();
     let (invocation, shows_diff) = (Invocation::new(&app.global, command, options), app.terminal.preferences().diff);
     let advice = advice(&invocation, &report);
     match app.global.output {
         Format::Markdown => print_bytes(markdown::render(&invocation, &report).as_bytes())?,
         Format::Json => {
+            // The values may be there only for a prompt's sake.
+            for change in report.units.iter_mut().flat_map(|unit| &mut unit.changes).filter(|_| !shows_diff) {
+                (change.before, change.after) = (None, None);
+            }
             print_json(&report)?;
             advice.plain().lines().for_each(|line| tracing::info!("{line}"));
         }
@@ -25,10 +30,7 @@ pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Repo
             let mut text = Text::default();
             // The other commands have shown their summary before they asked.
             if invocation.is_preview {
-                if shows_diff {
-                    text.append(diff::render(&summary::fold(&report.summary)));
-                }
-                text.append(summary::render(&report.summary).fitted(&Term::stdout()));
+                text.append(diff::before_summary(&report.summary, shows_diff, &Term::stdout()));
             }
             invocation.tally(&report).into_iter().for_each(|line| text.heading(line));
             if command == "bootstrap" && report.status == Status::InSync && !report.units.is_empty() {
@@ -46,7 +48,14 @@ pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Repo
 pub fn advice(invocation: &Invocation, report: &Report) -> Text {
     let mut text = Text::default();
     report.notes.iter().for_each(|note| text.line(note));
+    if invocation.is_preview && !report.outdated.is_empty() {
+        text.line(format!("{OUTDATED}: {}", listed(&report.outdated)));
+    }
     let mut text = text.fitted(&Term::stdout());
+    // This refusal comes before any summary, and an ID is offered only for what was shown.
+    if matches!(report.error.as_ref().and_then(|error| error.refusal.as_deref()), Some(Refusal::StaleApproval { .. })) {
+        return text;
+    }
     let (Some(id), next) = (invocation.offered_plan(report), &invocation.next_command) else { return text };
     text.line(format!("These changes have the plan ID {id}."));
     text.line(format!("  to apply exactly these:  {next} --approve {id}"));

@@ -3,7 +3,7 @@
 use super::text::{counted, grouped, listed};
 use crate::cli::global::Global;
 use crate::config::shell_word;
-use crate::error::Coded;
+use crate::error::{Code, Coded};
 use crate::operation::{Options, Report, Status, UnitStatus};
 use crate::schedule::Outcome;
 
@@ -19,12 +19,17 @@ pub struct Invocation<'a> {
 impl<'a> Invocation<'a> {
     pub fn new(global: &Global, command: &'a str, options: &Options) -> Self {
         let mut next_command = global.command_line(if command == "check" { "converge" } else { command });
-        for (flag, names) in [("--only", &options.only), ("--replace", &options.replace)] {
+        for (flag, names) in [("--only", &options.only), ("--replace", &options.replace), ("--remove", &options.remove)]
+        {
             next_command.extend(names.iter().map(|name| format!(" {flag} {}", shell_word(name))));
         }
-        let switches = [(" --skip-hooks", options.skip_hooks), (" --upgrade-plugins", options.upgrade_plugins)];
+        let switches = [
+            (" --skip-hooks", options.skip_hooks),
+            (" --upgrade-plugins", options.upgrade_plugins),
+            (" --stored-templates", options.stored_templates),
+        ];
         next_command.extend(switches.iter().filter(|(_, on)| *on).map(|(flag, _)| *flag));
-        Self { command, is_preview: command == "check", next_command: next_command + " --yes" }
+        Self { command, is_preview: command == "check" || options.dry_run, next_command: next_command + " --yes" }
     }
 
     /// One line on how the units stand.
@@ -71,10 +76,14 @@ impl<'a> Invocation<'a> {
 
     /// The plan ID, if the changes that it pins wait for the operator.
     pub fn offered_plan<'r>(&self, report: &'r Report) -> Option<&'r str> {
-        let is_awaited = self.is_preview || report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
-        report.plan_id.as_deref().or(report.approval_id.as_deref()).filter(|_| is_awaited && self.command != "destroy")
+        let is_refused = report.error.as_ref().is_some_and(|error| error.code == Code::ApprovalRequired);
+        let has_skipped = report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
+        report.plan_id.as_deref().filter(|_| self.is_preview || is_refused || has_skipped)
     }
 }
+
+/// Goes before the names of [`Report::outdated`].
+pub const OUTDATED: &str = "Made with an older cloud config (`converge --replace outdated` makes them anew)";
 
 /// Each error with the units that failed alike, and then the command's own.
 pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
@@ -83,4 +92,19 @@ pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
         (Some(listed(&units)), errors[0])
     });
     alike.chain(report.own_error().map(|error| (None, error))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operation::UnitReport;
+
+    #[test]
+    fn a_unit_that_was_not_checked_is_neither_in_sync_nor_to_change() {
+        let statuses = [UnitStatus::Ok, UnitStatus::Changed, UnitStatus::Unchecked, UnitStatus::Unchecked];
+        let units = statuses.map(|status| UnitReport { status, ..UnitReport::default() }).into();
+        let report = Report { units, ..Report::of_error(Coded::interrupted().into()) };
+        let check = Invocation { command: "check", is_preview: true, next_command: String::new() };
+        assert_eq!(check.tally(&report).unwrap(), "Of 4 units: 1 to change, 1 in sync, 2 not checked.");
+    }
 }

@@ -2,9 +2,9 @@
 //! is a link, a mention or markup.
 
 use super::diff::{self, Diff};
-use super::findings::{Invocation, errors};
+use super::findings::{Invocation, OUTDATED, errors};
 use super::summary::{DELETES_DATA, Fold, fold, remarks};
-use super::text::{counted, printable};
+use super::text::{counted, listed, printable};
 use crate::error::Coded;
 use crate::operation::{Report, Status};
 
@@ -44,6 +44,9 @@ pub fn render(invocation: &Invocation, report: &Report) -> String {
     let folds = fold(summary);
     blocks.extend(within(ROOM_FOR_CHANGES, changes(&folds)));
     blocks.extend(remarks(summary).iter().map(|(title, units)| format!("#### {title}\n\n{}", code(units))));
+    if invocation.is_preview && !report.outdated.is_empty() {
+        blocks.push(format!("{OUTDATED}: {}", code(&listed(&report.outdated))));
+    }
     let used: usize = blocks.iter().map(|block| block.len() + 2).sum();
     blocks.extend(diffs(&folds, ROOM.saturating_sub(used)));
     // For a workflow to read. No text from elsewhere can be the last line.
@@ -69,9 +72,8 @@ fn diffs(folds: &[Fold], mut room: usize) -> Vec<String> {
 }
 
 fn folded(diff: &Diff, room: usize) -> String {
-    let names = diff.units.names().map(|names| format!(": {}", code(&names))).unwrap_or_default();
-    // Markdown, and so code, is read within <summary> only after an empty line.
-    let title = format!("<summary>\n\n{}{names}\n\n</summary>", code(&diff.units.subject()));
+    let names = diff.units.names().map(|names| format!(": {}", html_code(&names))).unwrap_or_default();
+    let title = format!("<summary>{}{names}</summary>", html_code(&diff.units.subject()));
     let mut room = room.saturating_sub(title.len() + FRAME_OF_A_DIFF);
     let mut lines: Vec<_> = diff.patch_lines().map(|line| printable(&line).replace('\n', " ")).collect();
     let ticks = ticks(&lines.concat(), 3);
@@ -125,6 +127,11 @@ fn code(text: &str) -> String {
     let text = shortened(text).replace('\n', " ");
     let (ticks, pad) = (ticks(&text, 1), if text.contains('`') { " " } else { "" });
     format!("{ticks}{pad}{text}{pad}{ticks}")
+}
+
+/// Within HTML, backticks mean nothing.
+fn html_code(text: &str) -> String {
+    format!("<code>{}</code>", shortened(text).replace('&', "&amp;").replace('<', "&lt;").replace('\n', " "))
 }
 
 fn fenced(text: &str) -> String {
@@ -182,6 +189,7 @@ mod tests {
     #[test]
     fn text_cannot_end_the_code_that_holds_it() {
         assert_eq!(code("a`` @all\n# b\r"), "``` a`` @all # b\\r ```");
+        assert_eq!(html_code("</code>\n\n&lt;"), "<code>&lt;/code>  &amp;lt;</code>");
         assert_eq!(fenced("```\n<img>"), "````text\n```\n<img>\n````");
     }
 
@@ -194,16 +202,7 @@ mod tests {
             report.summary.entries.push(entry(index, setting(format!("disk.data[{index}]"), action, "1")));
             report.summary.warnings.push(format!("{unit} is being applied by another run."));
             let error = Some(Coded::new(Code::Engine, format!("{index} {}", "ü`".repeat(600))));
-            let (status, changes) = (UnitStatus::Error, Vec::new());
-            report.units.push(UnitReport {
-                name: unit,
-                group: None,
-                status,
-                outcome: None,
-                changes,
-                error,
-                seconds: 0.0,
-            });
+            report.units.push(UnitReport { name: unit, status: UnitStatus::Error, error, ..UnitReport::default() });
         }
         let comment = comment(&report);
         assert!(comment.len() < 64_000, "{}", comment.len());

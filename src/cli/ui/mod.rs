@@ -13,7 +13,8 @@ mod text;
 pub mod yaml;
 
 pub use conclusion::{conclude, print_error, print_usage};
+pub use findings::OUTDATED;
 pub use log::{LogFormat, start as start_log};
 pub use rounds::Rounds;
 pub use terminal::{Preferences, Terminal};
-pub use text::{Text, counted, print_bytes, print_json, wrapped};
+pub use text::{Text, counted, listed, print_bytes, print_json, wrapped};

@@ -16,6 +16,7 @@ pub const DELETES_DATA: &str = "This deletes data for good: all that is stored o
 pub enum Section {
     Create,
     Harmless,
+    Start,
     Disruptive,
     Destructive,
 }
@@ -31,6 +32,7 @@ impl Section {
         match self {
             Self::Create => "To create",
             Self::Harmless => "To change, disturbing no node",
+            Self::Start => "To start, since their machines are off",
             Self::Disruptive => "To change, taking nodes out of service in turn",
             Self::Destructive => "Destructive",
         }
@@ -40,6 +42,7 @@ impl Section {
         match (entry.proposal.class(), entry.action) {
             (Some(Class::Destructive), _) => Self::Destructive,
             (_, UnitAction::Create) => Self::Create,
+            _ if entry.starts => Self::Start,
             (Some(Class::Disruptive), _) => Self::Disruptive,
             _ => Self::Harmless,
         }
@@ -52,7 +55,7 @@ pub fn render(summary: &Summary) -> Text {
         let section = folds[0].section;
         let style = match section {
             Section::Create => Style::new().green(),
-            Section::Harmless | Section::Disruptive => Style::new().yellow(),
+            Section::Harmless | Section::Start | Section::Disruptive => Style::new().yellow(),
             Section::Destructive => Style::new().red(),
         };
         text.styled(style.bold(), format!("{}:", section.title()));
@@ -186,6 +189,9 @@ impl Fold<'_> {
                 None => format!("{} changed", attribute.name),
             })
             .collect();
+        if change.reason == Some(Reason::Off) {
+            return format!("start {} (drift): {}", change.address, reasons.join(", "));
+        }
         let why = match (change.reason, change.drifted) {
             (_, true) if change.action == Action::Create => "because it was deleted outside hullctl (drift)".to_owned(),
             (Some(Reason::Tainted), _) => "which a failed creation has left".to_owned(),
@@ -237,7 +243,13 @@ pub(super) mod tests {
         entries[0].proposal.loses_data = vec!["disk.data".into()];
         entries[1].proposal.from_new_templates = true;
         entries[2].proposal.provisional = true;
+        let mut start = Change::plain("server.one".into(), Action::Update, vec!["power".into()]);
+        start.attributes[0].detail = Some(Detail { path: "power".into(), before: "off".into(), after: "on".into() });
+        let start = Change { reason: Some(Reason::Off), drifted: true, ..start };
+        entries.push(SummaryEntry { starts: true, ..entry(4, start) });
         insta::assert_snapshot!(render(&Summary { entries, ..Summary::default() }).plain(), @r#"
+        To start, since their machines are off:
+          demo-worker-4: start server.one (drift): power is off and should be on
         Destructive:
           demo-worker-0: replace disk.data, as asked for with --replace
             This deletes data for good: all that is stored on disk.data.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use console::Term;
 use dialoguer::Confirm;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
@@ -15,7 +16,7 @@ use tracing::Level;
 use super::log::{self, LogFormat};
 use super::questions::{self, Answer};
 use super::text::{counted, listed, printable};
-use super::{Text, diff, summary};
+use super::{Text, diff};
 use crate::runner::{Event, Operator, Phase, Question, Summary};
 use crate::schedule::{Outcome, Topic};
 
@@ -85,7 +86,7 @@ impl Terminal {
         lock(&self.shown).drain().for_each(|(_, bar)| bar.finish_and_clear());
         if let Some(mode) = lock(&self.mode).take() {
             let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &mode);
-            let _ = console::Term::stderr().show_cursor();
+            let _ = Term::stderr().show_cursor();
             log::end_prompt_line();
         }
     }
@@ -101,9 +102,7 @@ impl Terminal {
                 Answer::ShowDiff => {
                     let mut asked = lock(&self.summary).clone();
                     asked.entries.retain(|entry| units.contains(&entry.proposal.unit));
-                    let diff = diff::render(&summary::fold(&asked));
-                    *lock(&self.withheld) =
-                        if diff.is_empty() { Text::of("There are no values to show.") } else { diff };
+                    *lock(&self.withheld) = diff::before_summary(&asked, true, &Term::stderr());
                 }
                 answer => return answer == Answer::Yes,
             }
@@ -156,9 +155,7 @@ impl Terminal {
     }
 
     fn show_summary(&self, found: Summary) {
-        let mut text = if self.preferences().diff { diff::render(&summary::fold(&found)) } else { Text::default() };
-        let words = summary::render(&found);
-        text.append(if log::is_json() { words } else { words.fitted(&console::Term::stderr()) });
+        let text = diff::before_summary(&found, self.preferences().diff, &Term::stderr());
         *lock(&self.summary) = found;
         match &self.bars {
             _ if text.is_empty() => {}

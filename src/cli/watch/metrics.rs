@@ -120,3 +120,20 @@ fn seconds(when: Timestamp) -> f64 {
 fn name(status: impl Serialize) -> String {
     serde_json::json!(status).as_str().unwrap_or_default().to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Coded;
+
+    #[test]
+    fn a_unit_that_was_not_checked_has_a_status_of_its_own() {
+        let unit = UnitReport { name: "a".into(), status: UnitStatus::Unchecked, ..UnitReport::default() };
+        let report = Report { units: vec![unit], ..Report::of_error(Coded::interrupted().into()) };
+        let mut metrics = Metrics::new(Duration::ZERO);
+        let round = metrics.count(&report, Duration::ZERO);
+        let page = String::from_utf8(metrics.page(Some(round)).unwrap().into()).unwrap();
+        let statuses: Vec<_> = page.lines().filter(|line| line.starts_with("hullctl_unit_status")).collect();
+        assert_eq!(statuses, [r#"hullctl_unit_status{unit="a",group="",status="unchecked"} 1.0"#]);
+    }
+}

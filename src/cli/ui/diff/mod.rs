@@ -4,14 +4,14 @@ mod lines;
 #[cfg(test)]
 mod tests;
 
-use console::Style;
+use console::{Style, Term};
 
 use self::lines::{Line, Sign};
 use super::Text;
-use super::summary::Fold;
+use super::summary::{self, Fold};
 use super::text::{grouped, listed};
 use crate::engine::UNKNOWN;
-use crate::runner::SummaryEntry;
+use crate::runner::{Summary, SummaryEntry};
 
 const OWN_NAME: &str = "<node>";
 
@@ -35,8 +35,14 @@ pub fn of<'a>(folds: &[Fold<'a>]) -> Vec<Diff<'a>> {
     diffs
 }
 
-/// For a terminal. It is not to be fitted, which would change the spaces within values.
-pub fn render(folds: &[Fold]) -> Text {
+/// The summary, after the diff if that is wanted. Only the summary is fitted: spaces within values must stay.
+pub fn before_summary(found: &Summary, shows_diff: bool, screen: &Term) -> Text {
+    let mut text = if shows_diff { render(&summary::fold(found)) } else { Text::default() };
+    text.append(summary::render(found).fitted(screen));
+    text
+}
+
+fn render(folds: &[Fold]) -> Text {
     let mut text = Text::default();
     for Diff { units, lines } in of(folds) {
         text.heading(format!(
@@ -79,6 +85,9 @@ impl Diff<'_> {
 }
 
 fn unit_lines(entry: &SummaryEntry) -> Vec<Line> {
+    if entry.proposal.unplanned && entry.proposal.changes.is_empty() {
+        return vec![Line::plain(Sign::Comment, 0, "# known only once what it builds on exists".to_owned())];
+    }
     let changes = entry.proposal.changes.iter().map(|(change, _)| change);
     changes.chain(&entry.proposal.outputs).flat_map(lines::of_change).collect()
 }
