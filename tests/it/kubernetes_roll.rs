@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::kubernetes::{Kubernetes, load_image};
 use crate::support::project::{Project, first_engine, wait_until};
 
-fn kubectl(server: &Kubernetes, args: &str) -> String {
+pub fn kubectl(server: &Kubernetes, args: &str) -> String {
     let mut command = std::process::Command::new("kubectl");
     let output = command.arg("--kubeconfig").arg(server.kubeconfig()).args(args.split_whitespace()).output().unwrap();
     assert!(output.status.success(), "kubectl {args}: {output:?}");

@@ -1,7 +1,11 @@
 //! Whole commands on S3 and on Kubernetes: outages and locks.
 
+use rustix::process::Signal;
+use serde_json::json;
+
 use crate::crash::kill::kill_with_descendants;
 use crate::support::gates::id_in;
+use crate::support::kubernetes::Kubernetes;
 use crate::support::project::{Project, first_engine, wait_until};
 use crate::support::proxy::Proxy;
 use crate::support::stores::{api_server, create_bucket, create_namespace, proxied_kubeconfig, put_object};
@@ -29,6 +33,7 @@ on_both_stores!(
     a_cluster_lives_through_an_outage_of_its_store,
     an_outage_longer_than_the_lock_leaves_the_state_in_a_named_file_and_the_mirror,
     a_holder_that_loses_its_lock_sets_its_state_aside_and_a_dead_one_expires,
+    runs_that_were_frozen_past_their_lock_touch_nothing,
 );
 
 const MASTER: &str = "demo-master-0";
@@ -126,6 +131,56 @@ fn a_holder_that_loses_its_lock_sets_its_state_aside_and_a_dead_one_expires(shar
     project.run("bootstrap --yes --assume-absent --lock-timeout 4m").exits(0).says("Took over the expired lock");
 }
 
+/// Three computers replace the master, each taking over from the one before: the first is frozen in its apply, and the
+/// second in its `before`.
+fn runs_that_were_frozen_past_their_lock_touch_nothing(shared: Shared) {
+    let Shared { project, .. } = &mut shared.with_short_lease();
+    project.run("bootstrap --yes").exits(0);
+    let cluster = Kubernetes::start();
+    let kubectl = |args: &str| crate::kubernetes_roll::kubectl(&cluster, args);
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": MASTER}, "status": status});
+    project.write("node.json", &node.to_string());
+    kubectl(&format!("create -f {}", project.path("node.json").display()));
+    project.write_script("before", "touch began-$RUN; while [ -e wait-$RUN ]; do sleep 0.1; done");
+    let hooks = "hooks: {before: ./before, after: touch after-$RUN}";
+    project.edit("state:", &format!("kubernetes: {{kubeconfig: {}}}\n{hooks}\nstate:", cluster.kubeconfig().display()));
+    project.edit("master-1", "master-2");
+
+    let converge = "converge --yes --allow-destructive --assume-absent --lock-timeout 4m -o json";
+    let mut runs = Vec::new();
+    for name in ["first", "second", "third"] {
+        let work = project.path(name).display().to_string();
+        project.env.extend([("RUN".to_owned(), name.to_owned()), ("HULLCTL_WORK_DIR".to_owned(), work)]);
+        let running = if name == "first" {
+            project.held_at(MASTER, converge)
+        } else {
+            project.write(&format!("wait-{name}"), "");
+            project.spawn(converge)
+        };
+        wait_until("it has drained the Node", || project.path(&format!("began-{name}")).exists());
+        if name != "third" {
+            running.signal(Signal::STOP);
+        }
+        runs.push(running);
+    }
+    let (third, creations) = (runs.pop().unwrap(), project.creations(MASTER));
+    let cordoned_node =
+        || kubectl("get node demo-master-0 -o jsonpath={.spec.unschedulable}/{.metadata.resourceVersion}");
+    let before = cordoned_node();
+    project.release(MASTER);
+    project.remove("wait-second");
+    for thawed in runs {
+        thawed.signal(Signal::CONT);
+        assert_eq!(thawed.wait().exits(1).json()["error"]["code"], "lock_lost");
+    }
+    assert!(before.starts_with("true/") && cordoned_node() == before, "{before} {}", cordoned_node());
+    assert!(!project.path("after-first").exists() && !project.path("after-second").exists());
+    assert_eq!(project.creations(MASTER), creations);
+    third.signal(Signal::TERM);
+    third.wait();
+}
+
 #[test]
 #[ignore = "needs an API server"]
 fn a_store_inside_its_own_cluster_is_refused() {
@@ -162,7 +217,7 @@ fn unlock_removes_a_lock_that_is_unreadable() {
     damage();
     project.run("status").exits(0).says("Lock:  unknown").says("`hullctl unlock`").says(MASTER);
     project.run("unlock").exits(0);
-    assert_eq!(project.run("unlock -o json").exits(0).json(), serde_json::json!({"removed": false, "holder": null}));
+    assert_eq!(project.run("unlock -o json").exits(0).json(), json!({"removed": false, "holder": null}));
 }
 
 /// The API server stands for any server whose certificate is from a private authority.

@@ -317,6 +317,8 @@ impl Drop for Running {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
             self.signal(Signal::TERM);
+            // A test may have frozen it.
+            self.signal(Signal::CONT);
         }
     }
 }
