@@ -45,6 +45,18 @@ hooks:
     project.run("converge --yes").exits(0);
     assert_eq!(web_nodes(), "demo-worker-0 demo-worker-1");
 
+    let set_ready = |status| {
+        kubectl(
+            &server,
+            &format!(
+                r#"patch node demo-worker-1 --subresource status -p {{"status":{{"conditions":[{{"type":"Ready","status":"{status}"}}]}}}}"#
+            ),
+        )
+    };
+    set_ready("False");
+    project.run("check").exits(0).says("Node demo-worker-1 is not Ready");
+    set_ready("True");
+
     // The old machine's Node still says Ready, and no new one comes.
     let machines = project.node_outputs("machine_id");
     project.write("bad-image", "");

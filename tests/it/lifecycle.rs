@@ -37,7 +37,8 @@ fn the_example_goes_through_its_whole_life(engine: &str) {
     let unit = json!({"name": "sandbox-worker-1", "group": "worker", "status": "ok", "changes": [], "error": null, "seconds": 0});
     assert_eq!(
         report,
-        json!({"version": 1, "status": "in_sync", "approvalId": null, "error": null, "units": [unit], "notes": []})
+        json!({"version": 1, "status": "in_sync", "approvalId": null, "planId": null, "error": null, "units": [unit],
+               "notes": [], "warnings": [], "outdated": []})
     );
     assert_eq!(project.tree(".hullctl"), store);
     assert_eq!(project.outputs()["nodes"]["sandbox-master-1"]["outputs"]["internal_ip"], "10.0.32.5");
@@ -93,7 +94,7 @@ fn zones_come_and_go_without_renumbering(engine: &str) {
     project.edit("zones: [a, b]", "zones: [c, b, a]");
     project.edit("2 # workers", "3 # workers");
     let run = project.run("check -o json").exits(2);
-    assert_eq!(run.units("status", "deferred"), ["demo-master-0", "demo-worker-0", "demo-worker-1"]);
+    assert_eq!(run.units("status", "ok"), ["demo-master-0", "demo-worker-0", "demo-worker-1"]);
     project.run("converge --yes").exits(0);
     assert_eq!(project.machines_changed_since(&machines), ["demo-worker-2"]);
     assert_eq!(project.outputs()["nodes"]["demo-worker-2"]["zone"], "c");

@@ -300,7 +300,7 @@ fn nodes_that_need_the_bases_change_wait_for_it() {
     project.edit("[a, b]", "[a, b, c]");
     project.edit("2 # workers", "3");
     let store = project.tree(".hullctl");
-    project.run("converge --yes --approve 0123456789abcdef").exits(1).says("not those of the approval ID");
+    project.run("converge --yes --approve plan-0123456789abcdef").exits(1).says("not those of the plan ID");
     project.run("converge --yes --only worker").exits(2).says("--only base-infrastructure");
     assert_eq!(project.tree(".hullctl"), store);
 }

@@ -118,10 +118,30 @@ impl Simulation {
     #[track_caller]
     fn converge(&self, file: &File, options: &Options) -> Report {
         self.cloud.world().is_probed = self.means.probe && !options.skip_hooks;
+        self.forget_unwanted_gone(file, options);
         let report = self.runtime.block_on(operation::converge(&self.session, &self.cluster(file), options));
         let world = self.cloud.world();
-        assert!(world.broken_rules.is_empty(), "{:?} under {options:?}\n{:#?}", world.broken_rules, world.applied);
+        assert!(
+            world.broken_rules.is_empty(),
+            "{:?} under {:?}\n{:?}",
+            world.broken_rules,
+            (options, self.means),
+            (&world.objects, &report.units)
+        );
         report
+    }
+
+    /// A node that has no machine and is not wanted any more is nobody's loss.
+    fn forget_unwanted_gone(&self, file: &File, options: &Options) {
+        let objects = &mut self.cloud.world().objects;
+        for name in objects.keys().cloned().collect::<Vec<_>>() {
+            let group = &objects[&name].group;
+            let replicas = file.groups.iter().find(|one| one.name == *group).map_or(0, |group| group.replicas as usize);
+            let lower = objects.range(..name.clone()).filter(|(_, other)| other.group == *group).count();
+            if objects[&name].is_gone && (lower >= replicas || options.remove.contains(&name)) {
+                objects.remove(&name);
+            }
+        }
     }
 
     fn check(&self, file: &File) -> Report {

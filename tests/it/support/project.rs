@@ -105,6 +105,12 @@ impl Project {
         Self::new(engine, &demo(head, masters, workers, more))
     }
 
+    /// As [`local`](Self::local), on the provider in `tests/fixtures/templates/steered`.
+    pub fn steered(engine: &str, masters: u32, workers: u32, more: &str) -> Self {
+        let head = "provider: steered\ntemplates: \"{repository}/tests/fixtures/templates\"\nsettings: {dir: \"{dir}\", region: one}";
+        Self::new(engine, &demo(head, masters, workers, more))
+    }
+
     /// With a file of the repository as its cluster file.
     pub fn example(engine: &str, path: &str) -> Self {
         Self::new(engine, &std::fs::read_to_string(repository().join(path)).unwrap())
