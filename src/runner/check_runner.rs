@@ -23,6 +23,9 @@ use crate::store::StoredUnit;
 /// The resource type under which a Node that differs from its template is reported.
 const KUBERNETES_NODE: &str = "kubernetes_node";
 
+/// How both engines word their refusal.
+const PREVENT_DESTROY: &str = "cannot be destroyed";
+
 /// Transient errors get two more tries.
 pub(super) const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_secs(2)).with_factor(3.0).with_max_times(2).with_jitter();
@@ -179,7 +182,7 @@ impl CheckRunner {
     async fn plan_deletion(&self, job: &Job, stored_module: &Arc<ModuleSource>) -> Result<Plan> {
         const WAY_ON: &str = "Mend them, or pass --stored-templates to delete with those that it was built with.";
         let plan = self.plan_job(job).await.map_err(|error| match Coded::from(&error) {
-            guarded if guarded.message.contains("prevent_destroy") => Coded { code: Code::Refused, ..guarded },
+            guarded if guarded.message.contains(PREVENT_DESTROY) => Coded { code: Code::Refused, ..guarded },
             own if matches!(own.code, Code::Engine | Code::ConfigurationProblem | Code::InvalidInput) => Coded {
                 message: format!("{}\nToday's templates can't plan its deletion. {WAY_ON}", own.message),
                 ..own

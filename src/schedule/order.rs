@@ -274,7 +274,9 @@ impl Schedule {
         }
         let (rules, master_changed, survey) = (self.rules, self.master_changed, &self.survey);
         let roll = Roll { rules, master_changed, members, running: self.running.len(), survey };
-        let is_due = |node: &&Node| part == Part::Removals || node.wanted || !roll.may_be_serving(node);
+        // A removal that is refused now must not hold up the repair of those that stay.
+        let goes_early = |node: &Node| !roll.may_be_serving(node) && roll.admit(node).is_ok();
+        let is_due = |node: &&Node| part == Part::Removals || node.wanted || goes_early(node);
         let due: Vec<_> = self.waiting(group, part).0.into_iter().filter(is_due).collect();
         let Some(node) = roll.first(&due) else { return Next::Wait };
         let verdict = roll.admit(node);

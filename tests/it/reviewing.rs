@@ -35,7 +35,7 @@ fn no_node_hides_behind_the_base(engine: &str) {
     project.edit("worker-2}", "worker-2, stamped: true}");
     let run = project.run("check -o json --diff").exits(2);
     assert_eq!(run.unit("demo-worker-0")["changes"][0]["after"]["input"], "(known after apply)");
-    project.run("check").says("may change further");
+    project.run("check").says("May change further");
     let run = project.run(&format!("converge -o json --approve {}", run.json()["planId"].as_str().unwrap())).exits(0);
     assert_eq!(run.units("outcome", "applied"), ["base-infrastructure", "demo-worker-0"]);
 }

@@ -196,7 +196,7 @@ impl Simulation {
         assert!(
             reports.len() < 9,
             "reruns don't converge: {:?}",
-            (&reports[8].error, &reports[8].units, &self.cloud.world().objects)
+            (&reports[8].error, self.means, &self.cloud.world().objects)
         );
         assert_eq!(self.check(file).status, Status::InSync);
         let world = self.cloud.world();
