@@ -43,11 +43,12 @@ pub(super) async fn plan_fleet(
         futures::join!(plan(command, Some(wanted), fleet.units_mut().filter(is_due).collect()), prepared, asked);
     planned.and(prepared)?;
 
-    if let Some(base) = fleet.base.plan().filter(|base| !base.plan.changes.outputs.is_empty()) {
-        let present = base.job.state.as_ref().map(|state| state.outputs().clone()).unwrap_or_default();
-        outlook.changes_outputs = true;
-        if !base.plan.outputs.is_empty() {
-            outlook.outputs = BaseOutlook::guesses(&present, &base.plan.outputs);
+    if let Some(UnitPlan { job, plan, .. }) = fleet.base.plan() {
+        outlook.changes_outputs = !plan.changes.outputs.is_empty();
+        // An outline doesn't tell them.
+        if plan.outputs.len() == plan.changes.outputs.len() {
+            let present = job.state.as_ref().map(|state| state.outputs().clone()).unwrap_or_default();
+            outlook.outputs = BaseOutlook::guesses(&present, &plan.outputs);
         }
     }
     set_bases(fleet, wanted, &outlook);
@@ -75,7 +76,10 @@ fn set_bases(fleet: &mut Fleet, wanted: &Wanted, outlook: &BaseOutlook) {
 
 /// Plans a node against the `guesses` at the base's next outputs, as far as that goes.
 async fn plan_ahead(command: Command<'_>, wanted: &Wanted, guesses: &[Outputs], unit: &mut Unit) {
-    let is_worth_it = unit.basis == Basis::Planned || command.options.diff && !unit.assessment.exists;
+    // Somebody who waits at a prompt gets the preview of one node in each group.
+    let is_previewed =
+        command.lock.is_none() || command.options.yes || unit.node.as_ref().is_some_and(|node| node.index == 0);
+    let is_worth_it = unit.basis == Basis::Planned || command.options.diff && !unit.assessment.exists && is_previewed;
     let mut plans = Vec::new();
     for outputs in guesses.iter().filter(|_| is_worth_it) {
         let variables = wanted.variables_with(unit.node.as_ref(), outputs);

@@ -96,7 +96,9 @@ impl<'a> Roll<'a> {
     /// Whether `master` may go only while `other` is up. One that is out may be replaced whatever the others do, but
     /// is removed only while all that stay are up.
     fn needs(&self, master: &Node, other: &Node) -> bool {
-        self.may_be_serving(master) || master.exists && !master.wanted && other.wanted
+        // Else a master that is off and one that is in doubt would each wait for the other for ever.
+        let is_mere_doubt = master.health == Health::Down && other.health == Health::Doubtful && !self.rules.probed;
+        self.may_be_serving(master) || master.exists && !master.wanted && other.wanted && !is_mere_doubt
     }
 }
 
@@ -160,6 +162,8 @@ mod tests {
             ("0 0 0", "second", "go"),
             ("0x u 0", "", "refuse"),
             ("0x u 0x", "", "go"),
+            ("0x u d", "", "go"),
+            ("0x u+ d-", "", "refuse"),
             ("u d ?", "repair", "go"),
             ("u u 0", "repair", "refuse"),
             ("0 u 0", "repair", "go"),

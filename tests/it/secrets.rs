@@ -47,7 +47,7 @@ fn a_canary_shows_in_no_output_log_journal_or_argument(engine: &str) {
         "variable \"secrets\" { sensitive = true }\nlocals { port = tonumber(nonsensitive(var.secrets.password)) }\n";
     project.write("templates/gated/node/main.tf", node);
     project.run("check -o json").exits(1).says("cannot convert \\\"(sensitive)").never_says(CANARY);
-    project.run("destroy --yes").exits(0).never_says(CANARY);
+    project.run("destroy --yes --stored-templates").exits(0).never_says(CANARY);
 
     let left = project.tree("home");
     assert_eq!(left.keys().filter(|path| path.starts_with(project.path(WORK).join("logs"))).count(), 2);
