@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use regex::RegexSet;
+use regex::{Regex, RegexSet};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -50,7 +50,7 @@ pub enum Code {
 const CLOUD_PATTERNS: [(Code, &str); 9] = [
     (
         Code::Unauthenticated,
-        r"\b(AuthFailure|InvalidClientTokenId|InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken(Exception)?|RequestExpired|InvalidAuthenticationToken(Tenant)?|invalid_grant)\b|No valid credential sources|Authentication failed|request you have made requires authentication|(StatusCode:|but got) 401\b",
+        r"\b(AuthFailure|InvalidClientTokenId|InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken(Exception)?|RequestExpired|InvalidAuthenticationToken(Tenant)?|invalid_grant)\b|No valid credential sources|AWS account ID not allowed|Authentication failed|request you have made requires authentication|(StatusCode:|but got) 401\b",
     ),
     (
         Code::QuotaExceeded,
@@ -66,7 +66,7 @@ const CLOUD_PATTERNS: [(Code, &str); 9] = [
     ),
     (
         Code::ConfigurationProblem,
-        r"\b(InvalidParameter(Value|Combination)?|InvalidAMIID\.\w+|InvalidSubnet\.(Range|Conflict)|InvalidVpc\.Range|InvalidKeyPair\.\w+|InvalidKey\.Format)\b|Invalid value for (input )?variable|Unsupported (argument|attribute|block type)|Missing required argument|No value for required variable|Reference to undeclared|Resource (pre|post)condition failed",
+        r"\b(InvalidParameter(Value|Combination)?|InvalidAMIID\.\w+|InvalidSubnet\.(Range|Conflict)|InvalidVpc\.Range|InvalidKeyPair\.\w+|InvalidKey\.Format)\b|Invalid value for (input )?variable|Unsupported (argument|attribute|block type)|Missing required argument|No value for required variable|Reference to undeclared|(Resource|Module output value) (pre|post)condition failed|Your query returned no results",
     ),
     (
         Code::RateLimited,
@@ -82,6 +82,51 @@ const CLOUD_PATTERNS: [(Code, &str); 9] = [
     ),
     (Code::Network, r"connection reset by peer|i/o timeout|TLS handshake timeout|Client\.Timeout exceeded"),
 ];
+
+/// Plugins' errors that don't say what to do. The first match wins, and `$1` is its first group.
+const ADVICE: [(&str, &str); 8] = [
+    (
+        r"AWS account ID not allowed",
+        "These credentials are not for the account in `settings.accountId`. Use that account's, or correct the setting.",
+    ),
+    (
+        r#"no results.*\s+with data\.aws_ami\.class\["(.+)"\]"#,
+        "This account has no image $1 in this region. Correct `instanceClass.ami`.",
+    ),
+    (
+        r#"no results.*\s+with data\.openstack_compute_flavor_v2\.class\["(.+)"\]"#,
+        "This project has no flavor $1. Correct `instanceClass.flavor`.",
+    ),
+    (
+        r"^Resource not found.*\s+with openstack_compute_instance_v2\.",
+        "Plugin 1.x can't read a server whose flavor was deleted. Run `openstack server resize --flavor NEW SERVER`, \
+         confirm the resize, and put the new flavor in the cluster file.",
+    ),
+    (
+        r"Invalid power_state for instance (\S+): (?:VERIFY_)?RESIZE",
+        "A resize of this server is unfinished. When its status is VERIFY_RESIZE, run `openstack server resize confirm $1`.",
+    ),
+    (
+        r"Invalid power_state for instance (\S+): SOFT_DELETED",
+        "The cloud still keeps this deleted server. Run `openstack server restore $1`, or `openstack server delete --force $1`.",
+    ),
+    (
+        r"Invalid power_state for instance (\S+): (?:PAUSED|SUSPENDED|RESCUE)",
+        "The plugin can't read a server in this status. Run `openstack server unpause $1`, or `resume` or `unrescue`.",
+    ),
+    (r"Invalid power_state for instance", "The plugin can't read a server in this status. Wait until it has passed."),
+];
+
+/// The next step after a plugin's error, where hullctl knows it.
+pub(crate) fn advice(error: &str) -> Option<String> {
+    static PATTERNS: LazyLock<[Regex; ADVICE.len()]> =
+        LazyLock::new(|| ADVICE.map(|(pattern, _)| Regex::new(pattern).expect("the patterns are valid")));
+    let (found, text) =
+        PATTERNS.iter().zip(ADVICE).find_map(|(pattern, (_, text))| pattern.captures(error).zip(Some(text)))?;
+    let mut advice = String::new();
+    found.expand(text, &mut advice);
+    Some(advice)
+}
 
 impl Code {
     /// Sorts a cloud's error by its text.

@@ -7,7 +7,7 @@ use regex::RegexSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::error::Code;
+use crate::error::{Code, advice};
 
 /// One line of the stream.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -169,6 +169,8 @@ impl fmt::Display for Diagnostic {
         if let Some(Range { filename, start }) = &self.range {
             write!(f, "\n  on {filename} line {}", start.line)?;
         }
-        self.detail.lines().filter(|line| !line.trim().is_empty()).try_for_each(|line| write!(f, "\n  {line}"))
+        let advice = advice(&format!("{}\nwith {}", self.summary, self.address.as_deref().unwrap_or_default()));
+        let mut lines = self.detail.lines().filter(|line| !line.trim().is_empty()).chain(advice.as_deref());
+        lines.try_for_each(|line| write!(f, "\n  {line}"))
     }
 }
