@@ -5,8 +5,20 @@ layouts:
     settings:
       properties:
         bastion: false
+        existingSubnets: false
+        existingPublicSubnets: false
   - name: with-nat
     description: Nodes are private and reach the internet through a NAT gateway in each zone. A bastion is optional.
+    settings:
+      properties:
+        existingSubnets: false
+        existingPublicSubnets: false
+  - name: existing-network
+    description: Nodes join subnets that are already there, and reach the internet as those do. A bastion is optional.
+    settings:
+      required: [existingSubnets]
+      properties:
+        existingVpcId: false
 requiresZones: true
 
 settings:
@@ -17,7 +29,7 @@ settings:
     bastion: [sshPublicKey]
   properties:
     region:
-      description: The region that holds the zones.
+      description: The region that holds the zones. It can't change.
       type: string
       pattern: '^[a-z]+(-[a-z]+)+-[0-9]+$'
       examples: [us-east-1]
@@ -28,7 +40,8 @@ settings:
     cidr:
       description: >-
         The cluster's addresses, from a /16 to a /20. Each zone's nodes get a sixteenth; the last sixteenth is kept for
-        the public subnets of `with-nat`. In an existing VPC, a range of that VPC which no subnet uses.
+        the public subnets of `with-nat`. In an existing VPC, a range of that VPC which no subnet uses. Layout
+        `existing-network` doesn't use it.
       type: string
       format: cidr
       pattern: '/(1[6-9]|20)$'
@@ -37,6 +50,24 @@ settings:
       description: A VPC to make the subnets in, in place of a new one. It needs an internet gateway. Destroy leaves both alone.
       type: string
       pattern: '^vpc-[0-9a-f]+$'
+    existingSubnets:
+      description: >-
+        The subnets that the nodes join: one in each zone, all in one VPC. hullctl neither changes nor tags them. Layout
+        `existing-network` only.
+      type: array
+      items: {type: string, pattern: &subnet '^subnet-[0-9a-f]+$'}
+      minItems: 1
+      uniqueItems: true
+      examples: [[subnet-0a1b2c3d, subnet-1b2c3d4e, subnet-2c3d4e5f]]
+    existingPublicSubnets:
+      description: >-
+        One subnet in each zone for the bastion and an `internet-facing` load balancer, where the nodes' own are private.
+        Layout `existing-network` only.
+      type: array
+      items: {type: string, pattern: *subnet}
+      minItems: 1
+      uniqueItems: true
+      examples: [[subnet-3d4e5f6a, subnet-4e5f6a7b, subnet-5f6a7b8c]]
     sshPublicKey:
       description: An OpenSSH public key, RSA or Ed25519. A new key reaches new and replaced nodes only.
       type: string
@@ -57,22 +88,63 @@ settings:
       items: {type: string, format: cidr}
       uniqueItems: true
       default: []
+    firewallRules:
+      description: Further ports that are open from outside the cluster, such as those of NodePort Services.
+      type: array
+      examples: [[{port: 30000, endPort: 32767, from: [198.51.100.0/24]}]]
+      items:
+        type: object
+        additionalProperties: false
+        required: [port, from]
+        properties:
+          port:
+            description: The port, or the first of a range.
+            type: integer
+            minimum: 1
+            maximum: 65535
+          endPort:
+            description: The last port of a range.
+            type: integer
+            minimum: 1
+            maximum: 65535
+          protocol:
+            description: The ports' protocol.
+            type: string
+            enum: [tcp, udp]
+            default: tcp
+          from:
+            description: The networks that may reach them.
+            type: array
+            items: {type: string, format: cidr}
+            minItems: 1
+          to:
+            description: Whether they are open on every node, or on the masters alone.
+            type: string
+            enum: [nodes, masters]
+            default: nodes
+    apiAddress:
+      description: >-
+        A DNS name or IPv4 address, with no port, that you lead to the masters' port 6443. It becomes the base's output
+        `api_address`. Beside `apiLoadBalancer`, make it an alias of the output `api_load_balancer_address`.
+      type: string
+      pattern: '^[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?$'
+      examples: [api.example.com]
     apiLoadBalancer:
       description: >-
         A network load balancer in front of the masters' port 6443. Its name is the base's output `api_address`.
-        Removing a zone or changing the scheme replaces it, under a new name; a DNS alias of your own hides that.
+        Removing a zone or changing the scheme replaces it, under a new name; `apiAddress` hides that.
       type: object
       additionalProperties: false
       properties:
         scheme:
           description: >-
-            Whether it has private or public addresses. Nodes are admitted to it, except to an `internet-facing` one in
-            layout `without-nat`, where `apiAllowList` must hold their public addresses.
+            Whether it has private or public addresses. Nodes are admitted to it, except to an `internet-facing` one
+            outside layout `with-nat`, where `apiAllowList` must hold the public addresses that they come from.
           type: string
           enum: [internal, internet-facing]
           default: internal
     bastion:
-      description: An SSH jump host with a fixed public address. Layout `with-nat` only.
+      description: An SSH jump host with a fixed public address. Not in layout `without-nat`.
       type: object
       additionalProperties: false
       required: [ami]
@@ -144,7 +216,7 @@ instanceClass:
       uniqueItems: true
       default: []
     elasticIp:
-      description: Keep the public address through a stop or a replacement. Layout `without-nat` only.
+      description: Keep the public address through a stop or a replacement. It needs a public subnet, so not layout `with-nat`.
       type: boolean
       default: false
     metadataHopLimit:
@@ -168,6 +240,10 @@ instanceClass:
 
 machineType: instanceType
 machine: [aws_instance.node]
+power: {attribute: instance_state, running: [running, pending]}
+permanent: [region]
+onlyGrows: [aws_ebs_volume.size, aws_instance.root_block_device.volume_size]
+holdsData: [aws_ebs_volume.data]
 harmless:
   - tags
   - tags_all

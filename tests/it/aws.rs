@@ -1,22 +1,28 @@
 //! The AWS templates, on the real plugin against moto. The plugin sleeps a lot, so the scenarios are few and long.
 
+mod faults;
+mod refusals;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
-use crate::support::ec2::tag;
+use crate::support::ec2::{tag, writes};
+use crate::support::faulty_api::FaultyApi;
 use crate::support::project::Project;
 use crate::support::testbed::{Moto, required};
 
 const REFERENCE: &str = "examples/reference/cluster.yaml";
 const AMI: &str = "ami-03cf127a";
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBktyRAq+4zfvNig6Uct8KVs4vMpJL6OPW0G53PancDe";
 const NEWER_AMI: &str = "ami-1e749f67";
 
 /// A cluster in an account of its own.
 struct Account {
     project: Project,
     moto: Moto,
+    api: FaultyApi,
     before: BTreeSet<String>,
 }
 
@@ -24,13 +30,24 @@ impl Account {
     /// `adapt` may make things in the account, and name them in the file.
     fn bootstrap(engine: &str, example: &str, adapt: impl FnOnce(&Project, &Moto)) -> Self {
         let moto = Moto::start();
-        let project = Project::example(engine, example).with_env(&moto.env);
+        let mut project = Project::example(engine, example);
+        let api = moto.proxy_for(&mut project);
         if let Some(folder) = example.strip_suffix("/cluster.yaml") {
             project.copy_in(folder);
         }
         adapt(&project, &moto);
         let before = moto.inventory();
-        Self { project: project.bootstrapped(), moto, before }
+        Self { project: project.bootstrapped(), moto, api, before }
+    }
+
+    /// One master and `workers` workers, in one zone.
+    fn small(workers: u32, adapt: impl FnOnce(&Project, &Moto)) -> Self {
+        Self::bootstrap("terraform", "examples/aws.yaml", |project, moto| {
+            project.edit(", us-east-1b, us-east-1c", "");
+            project.edit("replicas: 3", "replicas: 1");
+            project.edit("    replicas: 2", &format!("    replicas: {workers}"));
+            adapt(project, moto);
+        })
     }
 
     fn base(&self, output: &str) -> Value {
@@ -132,6 +149,17 @@ impl Account {
         assert_eq!((other.inventory(), self.project.outputs()), (empty, stored));
     }
 
+    /// With this edit, which is then undone, converge fails having only read from the cloud.
+    #[track_caller]
+    fn assert_refused(&self, from: &str, to: &str, message: &str) {
+        let file = self.project.read("cluster.yaml");
+        self.project.edit(from, to);
+        self.api.take_requests();
+        self.project.run("converge --yes --allow-destructive").exits(1).says(message);
+        assert_eq!(writes(&self.api), [""; 0]);
+        self.project.write("cluster.yaml", &file);
+    }
+
     fn assert_in_sync_and_destroy_leaves_nothing(self) {
         self.project.assert_in_sync();
         self.project.run("destroy --yes").exits(0);
@@ -199,7 +227,14 @@ fn without_nat_uses_an_existing_vpc_profile_and_group_and_leaves_them_on_tofu() 
 #[test]
 #[ignore = "needs moto and the AWS plugin"]
 fn with_nat_is_entered_only_through_its_bastion_and_load_balancer_on_terraform() {
-    let account = Account::bootstrap("terraform", "examples/aws-with-nat.yaml", |_, _| {});
+    let account = Account::bootstrap("terraform", "examples/aws-with-nat.yaml", |project, _| {
+        project.edit("sshUser:", "apiAddress: api.example.com\n  sshUser:");
+    });
+    let name = account.moto.call("elbv2", "describe_load_balancers", json!({}), "LoadBalancers[0].DNSName");
+    assert_eq!(
+        (account.base("api_address"), account.base("api_load_balancer_address")),
+        (json!("api.example.com"), name)
+    );
     let gateways = account.base("nat_addresses").as_object().cloned().unwrap();
     let ranges = gateways.values().map(|address| format!("private-api 6443 {}/32", address.as_str().unwrap()));
     let listed = ["private-api 6443 198.51.100.0/24", "private-bastion 22 198.51.100.0/24"].map(String::from);
@@ -236,6 +271,44 @@ fn with_nat_routes_each_zone_of_an_existing_vpc_through_its_own_gateway_on_tofu(
         account.moto.ec2("describe_route_tables", of_subnet, pick).as_str().unwrap().to_owned()
     });
     assert_eq!(gateways.collect::<BTreeSet<_>>().len(), 3);
+    account.assert_in_sync_and_destroy_leaves_nothing();
+}
+
+#[test]
+#[ignore = "needs moto, the AWS plugin and both engines"]
+fn existing_network_uses_the_subnets_given_and_opens_only_the_ports_listed_on_tofu() {
+    let mut subnets = Vec::new();
+    let account = Account::bootstrap("tofu", "examples/aws-existing-network.yaml", |project, moto| {
+        let vpc = moto.ec2("create_vpc", json!({"CidrBlock": "10.9.0.0/16"}), "Vpc.VpcId");
+        for (number, zone) in ["b", "a", "a", "b"].iter().enumerate() {
+            let (range, zone) = (format!("10.9.{number}.0/24"), format!("us-east-1{zone}"));
+            let subnet = json!({"VpcId": vpc, "CidrBlock": range, "AvailabilityZone": zone});
+            subnets.push(moto.ec2("create_subnet", subnet, "Subnet.SubnetId"));
+        }
+        project.edit("[subnet-0a1b2c3d, subnet-1b2c3d4e]", &json!(subnets[..2]).to_string());
+    });
+    let project = &account.project;
+    assert_eq!(account.base("subnet_ids"), json!({"us-east-1a": subnets[1], "us-east-1b": subnets[0]}));
+    assert_eq!(account.moto.instance("guest-master-0")["SubnetId"], subnets[1]);
+    assert_eq!(account.base("api_address"), "api.example.com");
+    assert_eq!(account.openings(), ["guest-masters 6443 10.0.0.0/8", "guest-nodes 30000 10.0.0.0/8"]);
+
+    let (ours, other) = (subnets[0].to_string(), subnets[2].to_string());
+    account.assert_refused(&ours, &other, "settings.existingSubnets has 0 subnets in us-east-1b");
+    account.assert_refused("endPort: 32767", "endPort: 80", "endPort 80 below port 30000");
+    account.assert_refused("port: 30000, endPort: 32767", "port: 6443, to: masters", "as an allow list does");
+
+    let machines = account.instance_ids();
+    let rule = "{port: 51820, protocol: udp, to: masters, from: [192.0.2.0/24, 192.0.2.0/24]}";
+    let more = format!(
+        "existingPublicSubnets: {}\n  bastion: {{ami: {AMI}}}\n  sshPublicKey: {KEY}\n  firewallRules:\n    - {rule}",
+        json!(subnets[2..])
+    );
+    project.edit("firewallRules:", &more);
+    project.run("converge --yes").exits(0);
+    assert_eq!(account.openings()[0], "guest-masters 51820 192.0.2.0/24");
+    assert_eq!(account.moto.instance("guest-bastion")["SubnetId"], subnets[2]);
+    assert!(machines.iter().all(|(name, id)| account.moto.instance(name)["InstanceId"] == *id));
     account.assert_in_sync_and_destroy_leaves_nothing();
 }
 

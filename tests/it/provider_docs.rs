@@ -1,6 +1,6 @@
 //! The pages under docs/providers: those of the built-in providers are generated, and the other's example is run.
 
-use hullctl::config::{Layout, Provider};
+use hullctl::config::{Layout, Manifest, Provider};
 use serde_json::Value;
 
 use crate::support::docs::{self, assert_generated};
@@ -27,7 +27,7 @@ fn page(provider: &Provider) -> String {
          | layout | shape | needs | refuses |\n|---|---|---|---|\n{layouts}\n\
          ## `settings`\n\n{}\n## `instanceClass`\n\n{}\n\
          ## Changes\n\n`--replace` replaces {}. Whatever doesn't depend on that is kept.\n\n\
-         A change of these attributes alone is harmless, so it neither rolls nor runs hooks: {}.\n",
+         A change of these attributes alone is harmless, so it neither rolls nor runs hooks: {}.\n{}",
         manifest.description.trim_end_matches('.'),
         notes(name),
         if manifest.requires_zones { "required" } else { "optional" },
@@ -35,7 +35,18 @@ fn page(provider: &Provider) -> String {
         table(&manifest.instance_class),
         listed(&manifest.machine),
         listed(provider.harmless()),
+        guards(manifest),
     )
+}
+
+fn guards(manifest: &Manifest) -> String {
+    let lists = [
+        ("A change of these settings is refused", &manifest.permanent),
+        ("A plan that lowers one of these is refused", &manifest.only_grows),
+        ("A summary says so when a change deletes one of these, which hold data", &manifest.holds_data),
+    ];
+    let given = lists.into_iter().filter(|(_, names)| !names.is_empty());
+    given.map(|(sentence, names)| format!("\n{sentence}: {}.\n", listed(names))).collect()
 }
 
 fn layout_row(layout: &Layout) -> String {
@@ -58,7 +69,7 @@ fn rows(path: &str, schema: &Value) -> String {
         if let Some(others) = schema["dependentRequired"].get(key) {
             meaning += &format!(" Needs {}.", listed(words(others)));
         }
-        let below = rows(&format!("{path}{key}."), property);
+        let below = rows(&format!("{path}{key}."), property) + &rows(&format!("{path}{key}[]."), &property["items"]);
         format!("| `{path}{key}` | {} | {default} | {meaning} |\n{below}", kind(property))
     };
     properties(schema).map(row).collect()

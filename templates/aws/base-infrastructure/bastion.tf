@@ -34,7 +34,7 @@ resource "aws_instance" "bastion" {
   count                  = local.has_bastion ? 1 : 0
   ami                    = var.settings.bastion.ami
   instance_type          = var.settings.bastion.instanceType
-  subnet_id              = aws_subnet.public[local.bastion_zone].id
+  subnet_id              = local.public_subnets[local.bastion_zone]
   vpc_security_group_ids = [aws_security_group.bastion[0].id]
   key_name               = aws_key_pair.cluster[0].key_name
   tags                   = local.bastion_tags

@@ -46,3 +46,41 @@ resource "aws_vpc_security_group_ingress_rule" "api" {
   to_port           = local.api_port
   tags              = module.tags.common
 }
+
+locals {
+  extra_rules = distinct(flatten([
+    for rule in try(var.settings.firewallRules, []) : [
+      for cidr in rule.from :
+      { to = rule.to, protocol = rule.protocol, first = rule.port, last = try(rule.endPort, rule.port), cidr = cidr }
+    ]
+  ]))
+
+  # What the allow lists open on the same groups. EC2 refuses a rule that it has.
+  listed_rules = concat(
+    [for cidr in var.settings.sshAllowList : "nodes tcp 22-22 ${cidr}" if !local.has_bastion],
+    [for cidr in var.settings.apiAllowList : "masters tcp ${local.api_port}-${local.api_port} ${cidr}" if !local.has_load_balancer],
+  )
+}
+
+# Keyed by what they open, so that reordering the list changes nothing.
+resource "aws_vpc_security_group_ingress_rule" "extra" {
+  for_each          = { for rule in local.extra_rules : "${rule.to} ${rule.protocol} ${rule.first}-${rule.last} ${rule.cidr}" => rule }
+  security_group_id = each.value.to == "masters" ? aws_security_group.masters.id : aws_security_group.nodes.id
+  cidr_ipv4         = each.value.cidr
+  ip_protocol       = each.value.protocol
+  from_port         = each.value.first
+  to_port           = each.value.last
+  tags              = module.tags.common
+
+  lifecycle {
+    precondition {
+      condition     = each.value.first <= each.value.last
+      error_message = "settings.firewallRules has endPort ${each.value.last} below port ${each.value.first}. Swap them."
+    }
+
+    precondition {
+      condition     = !contains(local.listed_rules, each.key)
+      error_message = "settings.firewallRules opens port ${each.value.first} to ${each.value.cidr}, as an allow list does. Remove one of the two."
+    }
+  }
+}

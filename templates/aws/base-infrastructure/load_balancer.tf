@@ -1,6 +1,6 @@
 locals {
   api_is_public = try(var.settings.apiLoadBalancer.scheme, "") == "internet-facing"
-  api_subnets   = local.api_is_public ? local.public_subnets : aws_subnet.nodes
+  api_subnets   = local.api_is_public ? local.public_subnets : local.node_subnets
   api_tags      = merge(module.tags.common, { Name = "${local.prefix}-api" })
 
   # A load balancer's name has at most 32 characters.
@@ -12,7 +12,7 @@ resource "aws_lb" "api" {
   name               = local.api_name
   load_balancer_type = "network"
   internal           = !local.api_is_public
-  subnets            = [for subnet in local.api_subnets : subnet.id]
+  subnets            = values(local.api_subnets)
   security_groups    = [aws_security_group.api[0].id]
   tags               = local.api_tags
 

@@ -1,4 +1,4 @@
-# One module serves both layouts: with-nat adds nat.tf and, if asked, bastion.tf.
+# One module serves every layout: with-nat adds nat.tf, and existing-network has existing.tf in place of network.tf.
 
 variable "cluster" { type = any }
 variable "settings" { type = any }
@@ -10,13 +10,23 @@ module "tags" {
 }
 
 locals {
-  prefix   = var.cluster.prefix
-  with_nat = var.cluster.layout == "with-nat"
-  api_port = 6443
+  prefix      = var.cluster.prefix
+  with_nat    = var.cluster.layout == "with-nat"
+  own_subnets = var.cluster.layout != "existing-network"
+  api_port    = 6443
 
   has_key           = can(var.settings.sshPublicKey)
   has_bastion       = can(var.settings.bastion)
   has_load_balancer = can(var.settings.apiLoadBalancer)
+
+  vpc_id = (
+    local.own_vpc ? aws_vpc.cluster[0].id :
+    local.own_subnets ? var.settings.existingVpcId : data.aws_subnet.existing[var.settings.existingSubnets[0]].vpc_id
+  )
+
+  # Each maps a zone to a subnet's ID.
+  node_subnets   = local.own_subnets ? { for zone, subnet in aws_subnet.nodes : zone => subnet.id } : local.existing_subnets.existingSubnets
+  public_subnets = merge(local.node_subnets, { for zone, subnet in aws_subnet.public : zone => subnet.id }, local.existing_subnets.existingPublicSubnets)
 }
 
 resource "aws_key_pair" "cluster" {

@@ -2,13 +2,15 @@
 
 locals {
   nat_zones = { for zone, number in var.cluster.zones : zone => number if local.with_nat }
+
+  public_ranges = { for zone, number in local.nat_zones : zone => cidrsubnet(cidrsubnet(var.settings.cidr, 4, 15), 4, number) }
 }
 
 resource "aws_subnet" "public" {
   for_each          = local.nat_zones
   vpc_id            = local.vpc_id
   availability_zone = each.key
-  cidr_block        = cidrsubnet(cidrsubnet(var.settings.cidr, 4, 15), 4, each.value)
+  cidr_block        = local.public_ranges[each.key]
 
   tags = merge(module.tags.owned, {
     Name                     = "${local.prefix}-public-${each.key}"

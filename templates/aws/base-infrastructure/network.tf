@@ -1,9 +1,9 @@
 locals {
-  own_vpc    = !can(var.settings.existingVpcId)
-  vpc_id     = local.own_vpc ? aws_vpc.cluster[0].id : var.settings.existingVpcId
-  gateway_id = local.own_vpc ? aws_internet_gateway.cluster[0].id : data.aws_internet_gateway.existing[0].id
+  own_vpc      = local.own_subnets && !can(var.settings.existingVpcId)
+  borrowed_vpc = local.own_subnets && can(var.settings.existingVpcId)
+  subnet_zones = { for zone, number in var.cluster.zones : zone => number if local.own_subnets }
 
-  public_subnets = local.with_nat ? aws_subnet.public : aws_subnet.nodes
+  node_ranges = { for zone, number in local.subnet_zones : zone => cidrsubnet(var.settings.cidr, 4, number) }
 }
 
 resource "aws_vpc" "cluster" {
@@ -19,20 +19,11 @@ resource "aws_internet_gateway" "cluster" {
   tags   = merge(module.tags.owned, { Name = local.prefix })
 }
 
-data "aws_internet_gateway" "existing" {
-  count = local.own_vpc ? 0 : 1
-
-  filter {
-    name   = "attachment.vpc-id"
-    values = [var.settings.existingVpcId]
-  }
-}
-
 resource "aws_subnet" "nodes" {
-  for_each                = var.cluster.zones
+  for_each                = local.subnet_zones
   vpc_id                  = local.vpc_id
   availability_zone       = each.key
-  cidr_block              = cidrsubnet(var.settings.cidr, 4, each.value)
+  cidr_block              = local.node_ranges[each.key]
   map_public_ip_on_launch = !local.with_nat
 
   tags = merge(module.tags.owned, {
@@ -50,19 +41,21 @@ resource "aws_subnet" "nodes" {
 }
 
 resource "aws_route_table" "public" {
+  count  = local.own_subnets ? 1 : 0
   vpc_id = local.vpc_id
   tags   = merge(module.tags.common, { Name = "${local.prefix}-public" })
 }
 
 # Routes and firewall rules are resources of their own, so that those added by others (peering, Kubernetes) stay.
 resource "aws_route" "internet" {
-  route_table_id         = aws_route_table.public.id
+  count                  = local.own_subnets ? 1 : 0
+  route_table_id         = aws_route_table.public[0].id
   destination_cidr_block = "0.0.0.0/0"
-  gateway_id             = local.gateway_id
+  gateway_id             = local.own_vpc ? aws_internet_gateway.cluster[0].id : data.aws_internet_gateway.existing[0].id
 }
 
 resource "aws_route_table_association" "public" {
-  for_each       = var.cluster.zones
-  subnet_id      = local.public_subnets[each.key].id
-  route_table_id = aws_route_table.public.id
+  for_each       = local.subnet_zones
+  subnet_id      = local.public_subnets[each.key]
+  route_table_id = aws_route_table.public[0].id
 }

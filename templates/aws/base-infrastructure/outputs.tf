@@ -2,11 +2,26 @@
 
 output "vpc_id" {
   value = local.vpc_id
+
+  precondition {
+    condition     = length(distinct([for subnet in data.aws_subnet.existing : subnet.vpc_id])) <= 1
+    error_message = "The subnets of settings.existingSubnets and settings.existingPublicSubnets are in different VPCs. Take them all from one."
+  }
 }
 
 output "subnet_ids" {
   description = "The nodes' subnet in each zone."
-  value       = { for zone, subnet in aws_subnet.nodes : zone => subnet.id }
+  value       = local.node_subnets
+
+  precondition {
+    condition     = alltrue([for zone in keys(var.cluster.zones) : can(regex("^${var.settings.region}[a-z-]", zone))])
+    error_message = "zones has ${join(", ", keys(var.cluster.zones))}, and not all are in settings.region ${var.settings.region}. Use that region's, such as ${var.settings.region}a."
+  }
+
+  precondition {
+    condition     = length(local.subnet_faults) == 0
+    error_message = "${join(" ", local.subnet_faults)} List one for each of the cluster's zones."
+  }
 }
 
 output "security_group_id" {
@@ -27,7 +42,12 @@ output "nat_addresses" {
 }
 
 output "api_address" {
-  value = one(aws_lb.api[*].dns_name)
+  value = try(var.settings.apiAddress, one(aws_lb.api[*].dns_name))
+}
+
+output "api_load_balancer_address" {
+  description = "What a name given as settings.apiAddress must point to."
+  value       = can(var.settings.apiAddress) ? one(aws_lb.api[*].dns_name) : null
 }
 
 output "api_target_group_arn" {

@@ -40,6 +40,11 @@ resource "aws_network_interface" "node" {
     local.is_master ? [var.base.master_security_group_id] : [],
     local.class.additionalSecurityGroups,
   )
+
+  lifecycle {
+    # A Pod network that uses no tunnels turns it off.
+    ignore_changes = [source_dest_check]
+  }
 }
 
 resource "aws_instance" "node" {
@@ -69,8 +74,8 @@ resource "aws_instance" "node" {
   }
 
   lifecycle {
-    # Both matter at first boot only. A replacement takes the new values.
-    ignore_changes = [user_data, key_name]
+    # The first two matter at first boot only, and a replacement takes the new values. The third is the interface's.
+    ignore_changes = [user_data, key_name, source_dest_check]
   }
 
   # An address that arrived during the first boot would cut its downloads.
@@ -84,8 +89,8 @@ resource "aws_eip" "node" {
 
   lifecycle {
     precondition {
-      condition     = var.cluster.layout == "without-nat"
-      error_message = "instanceClass.elasticIp needs layout without-nat: these nodes are private. Remove it, and use settings.bastion for SSH."
+      condition     = var.cluster.layout != "with-nat"
+      error_message = "instanceClass.elasticIp doesn't fit layout with-nat: these nodes are private. Remove it, and use settings.bastion for SSH."
     }
   }
 }
@@ -112,7 +117,7 @@ resource "aws_volume_attachment" "data" {
   volume_id   = aws_ebs_volume.data[0].id
   instance_id = aws_instance.node.id
 
-  # A mounted volume won't detach, and forcing it could corrupt etcd.
+  # A mounted volume won't detach, and forcing it could corrupt etcd. hullctl starts a machine that this leaves off.
   stop_instance_before_detaching = true
 }
 

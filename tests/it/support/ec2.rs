@@ -5,6 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::faulty_api::FaultyApi;
+use super::project::Project;
 use super::testbed::Moto;
 
 /// Takes a list of `[service, method, arguments, JMESPath]`, and prints the list of results.
@@ -35,6 +37,14 @@ const KINDS: [(&str, &str, &str); 14] = [
 ];
 
 impl Moto {
+    /// Leads the project's requests through a proxy.
+    pub fn proxy_for(&self, project: &mut Project) -> FaultyApi {
+        let proxy = FaultyApi::to(self.endpoint());
+        project.env.extend(self.env.clone());
+        project.env.insert("AWS_ENDPOINT_URL".to_owned(), proxy.url());
+        proxy
+    }
+
     /// One call by its boto3 name. `pick` is a JMESPath into the answer; `@` is all of it.
     #[track_caller]
     pub fn call(&self, service: &str, method: &str, arguments: Value, pick: &str) -> Value {
@@ -90,4 +100,11 @@ impl Moto {
 
 pub fn tag<'a>(resource: &'a Value, key: &str) -> Option<&'a str> {
     resource["Tags"].as_array()?.iter().find(|tag| tag["Key"] == key)?["Value"].as_str()
+}
+
+/// The actions that could change something, among the requests since the last look.
+pub fn writes(api: &FaultyApi) -> Vec<String> {
+    let requests = api.take_requests();
+    let actions = requests.iter().filter_map(|request| request.split_once("Action=")?.1.split('&').next());
+    actions.filter(|action| !action.starts_with("Describe") && !action.starts_with("Get")).map(str::to_owned).collect()
 }

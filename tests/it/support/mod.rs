@@ -1,5 +1,6 @@
 pub mod docs;
 pub mod ec2;
+pub mod faulty_api;
 pub mod gates;
 pub mod image;
 pub mod kubernetes;

@@ -1,0 +1,1 @@
+../base-infrastructure/provider.tf
