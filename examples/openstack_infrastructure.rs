@@ -62,7 +62,8 @@ pub async fn reconcile(client: Client, args: &Args) -> Result<Option<Value>> {
     }
     terraformer.initialize(&render(&cluster, &args.namespace)?, None).await?;
     terraformer.apply().await?;
-    Ok(terraformer.objects().outputs(&["status"]).await?.remove("status"))
+    let outputs = terraformer.objects().outputs(&["status"]).await?;
+    Ok(Some(serde_json::from_str(outputs["status"].as_str().context("the output `status` is not text")?)?))
 }
 
 /// Gardener tells clusters apart by their namespaces, so that stands for the uuid.
@@ -71,10 +72,12 @@ fn render(cluster: &Cluster, namespace: &str) -> Result<Configuration> {
         let bytes = cluster.modules[&Step::BaseInfrastructure].file(name);
         anyhow::Ok(String::from_utf8(bytes.with_context(|| format!("the base has no {name}"))?.into())?)
     };
-    let variables = json!({
+    let mut variables = json!({
         "cluster": {"prefix": cluster.address.prefix, "uuid": namespace, "layout": cluster.layout},
         "settings": cluster.settings,
     });
+    // Gardener gives its machines the key pair that the status names.
+    variables["settings"]["keyPair"] = json!(true);
     let tfvars = hcl::to_vec(&variables)?;
     Ok(Configuration { main: file(MAIN_KEY)?, variables: file(VARIABLES_KEY)?, tfvars })
 }

@@ -58,7 +58,9 @@ impl Args {
             let Some(status) = base.get("status") else {
                 fail!(InvalidInput, "the base of the provider {} has no output `status`", record.provider);
             };
-            print_json(status)?;
+            // A module that Gardener's client reads can have only strings as outputs.
+            let decoded = status.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object);
+            print_json(decoded.as_ref().unwrap_or(status))?;
         } else if self.inventory {
             let inventory = inventory(&base, nodes.map(|(name, node, outputs)| (name, node.group, outputs)))?;
             if as_json { print_json(&inventory) } else { print_bytes(yaml::block(&inventory, 0).as_bytes()) }?;

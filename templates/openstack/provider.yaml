@@ -26,7 +26,7 @@ settings:
       type: string
       minLength: 1
     region:
-      description: The region, in place of that of the credentials.
+      description: The region, in place of that of the credentials. It can't be changed, added or removed later.
       type: string
       minLength: 1
     floatingPool:
@@ -57,9 +57,16 @@ settings:
       minLength: 1
       examples: [shared]
     sshPublicKey:
-      description: An OpenSSH public key. A new key reaches new and replaced nodes only.
+      description: An OpenSSH public key, which cloud-init gives to the image's user. A new key reaches new and replaced nodes only.
       type: string
       pattern: '^(ssh-(rsa|ed25519)|ecdsa-sha2-nistp[0-9]+) [A-Za-z0-9+/=]+'
+    keyPair:
+      description: >-
+        Give machines the key as an OpenStack key pair, and their cloud config with nothing added. For images without
+        cloud-init, and for the `keyName` of Gardener's status. A key pair belongs to one user: to any other it looks
+        deleted, until their `converge` makes them a copy.
+      type: boolean
+      default: false
     sshUser:
       description: The images' login name, for `hullctl output --inventory`. Scripts find it as the base's output `ssh_user`.
       type: string
@@ -71,11 +78,34 @@ settings:
       uniqueItems: true
       default: []
     apiAllowList:
-      description: Networks that may reach port 6443 of the masters.
+      description: Networks that may reach port 6443 of the API load balancer or, without one, of the masters.
       type: array
       items: {type: string, format: cidr}
       uniqueItems: true
       default: []
+    apiAddress:
+      description: >-
+        A DNS name or IPv4 address, with no port, that you lead to the masters' port 6443. It becomes the base's output
+        `api_address`. Beside `apiLoadBalancer`, point it to the output `api_load_balancer_address`. Without one, an address
+        within `cidr` of layout `standard` is reserved, and the masters' ports let it through, as kube-vip and keepalived need.
+      type: string
+      pattern: '^[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?$'
+      examples: [api.example.com]
+    apiLoadBalancer:
+      description: >-
+        An Octavia load balancer in front of the masters' port 6443, which the nodes' whole subnet may then reach. Its
+        address is the base's output `api_address`. The cloud's default provider must filter by address, as Amphora does
+        and OVN doesn't. Plugin 1.x needs `OS_USE_OCTAVIA=true`.
+      type: object
+      additionalProperties: false
+      properties:
+        scheme:
+          description: >-
+            Whether it also has an address from `floatingPool`. Nodes are admitted to that one if they come through the
+            cluster's own router; for those with `floatingIp` or behind another router, `apiAllowList` must hold the addresses.
+          type: string
+          enum: [internal, internet-facing]
+          default: internal
     podCidr:
       description: The Pods' addresses, which the nodes' ports then let through. For a Pod network that uses no tunnels.
       type: string
@@ -88,7 +118,7 @@ settings:
       enum: [none, soft, hard]
       default: none
     zonalVolumes:
-      description: Make each volume in its node's zone. Turn this off where block storage has zones of its own.
+      description: Make each data volume in its node's zone, where block storage has a zone of that name. Otherwise the cloud chooses.
       type: boolean
       default: true
     configDrive:
@@ -135,6 +165,10 @@ instanceClass:
       type: string
       minLength: 1
       examples: [ubuntu-24.04]
+    hiddenImage:
+      description: Set this where `image` is the ID of one that the cloud leaves out of its lists. Nothing then checks that it exists.
+      type: boolean
+      default: false
     diskSize:
       description: Boot from a volume of this many GiB, in place of the flavor's disk. A change replaces the machine.
       type: integer
@@ -168,9 +202,14 @@ instanceClass:
 
 machineType: flavor
 machine: [openstack_compute_instance_v2.node]
+power: {attribute: power_state, running: [active, migrating]}
+permanent: [region]
+onlyGrows: [openstack_blockstorage_volume_v3.size]
+holdsData: [openstack_blockstorage_volume_v3.data]
 harmless:
   - metadata
   - all_metadata
+  - openstack_compute_instance_v2.force_delete
   - openstack_networking_port_v2.security_group_ids
   - openstack_networking_port_v2.all_security_group_ids
   - openstack_blockstorage_volume_v3.size

@@ -1,5 +1,8 @@
 //! The OpenStack templates, on the real plugin against a real control plane.
 
+mod faults;
+mod user_data;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
@@ -18,6 +21,13 @@ impl Cloud {
     /// What the tenant has by now must outlive the cluster.
     fn new(engine: &str, example: &str, tenant: Tenant) -> Self {
         Self { project: Project::example(engine, example).with_env(&tenant.env), before: tenant.inventory(), tenant }
+    }
+
+    /// The standard example without its workers.
+    fn one_master(engine: &str) -> Self {
+        let cloud = Self::new(engine, "examples/openstack.yaml", Tenant::create());
+        cloud.project.edit("replicas: 2", "replicas: 0");
+        cloud
     }
 
     fn bootstrap(&self) {
@@ -40,7 +50,7 @@ impl Cloud {
     }
 
     fn delete_server(&self, node: &str) {
-        self.tenant.call("DELETE", "compute", &format!("/servers/{}", id(&self.servers()[node])), None);
+        self.tenant.act_on(node, json!({"forceDelete": null}));
         wait_until("the server is gone", || !self.servers().contains_key(node));
     }
 
@@ -77,9 +87,12 @@ impl Cloud {
                 "subnets": [{"purpose": "nodes", "id": id_of("subnets", network)}],
             },
             "securityGroups": [{"purpose": "nodes", "id": id_of("security_groups", prefix), "name": prefix}],
-            "node": {"keyName": self.tenant.list("keypairs")[0]["keypair"]["name"]},
+            "node": {"keyName": self.tenant.list("keypairs").first().map_or(json!(""), |one| one["keypair"]["name"].clone())},
         });
         assert_eq!(self.project.run("output --status").exits(0).json(), wanted);
+        // Gardener's Go client decodes each output's type as a word, which that of an object or a list is not.
+        let outputs = self.project.outputs();
+        assert!(outputs["base"].as_object().unwrap().values().all(Value::is_string), "{outputs}");
     }
 
     /// Each way in that is not from a group's members, as `GROUP PORT RANGE`.
@@ -121,6 +134,9 @@ fn private_address(server: &Value) -> &str {
 fn standard_resumes_after_a_quota_error_and_keeps_a_masters_data() {
     let cloud = Cloud::new("terraform", "examples/openstack.yaml", Tenant::create());
     let tenant = &cloud.tenant;
+    // Cinder has no such zone.
+    cloud.project.edit("layout: standard", "layout: standard\nzones: [nova]");
+    cloud.project.edit("dnsServers:", "apiAddress: 10.0.0.200\n  dnsServers:");
     tenant.set_network_quota("router", 0);
     let failed = cloud.project.run("bootstrap --yes -o json").exits(1);
     assert_eq!(failed.unit("base-infrastructure")["error"]["code"], "quota_exceeded", "{}", failed.text());
@@ -131,6 +147,16 @@ fn standard_resumes_after_a_quota_error_and_keeps_a_masters_data() {
     cloud.assert_status_has_the_ids_of_the_api("stack", "stack", &pool, &router);
     assert_eq!(cloud.openings(), ["stack 22 198.51.100.0/24", "stack-masters 6443 198.51.100.0/24"]);
     assert_eq!(tenant.named("subnets", "stack")["dns_nameservers"], json!(["9.9.9.9", "1.1.1.1"]));
+    let passed = |port| tenant.named("ports", port)["allowed_address_pairs"][0]["ip_address"].clone();
+    assert_eq!((passed("stack-master-0"), passed("stack-worker-0")), (json!("10.0.0.200"), Value::Null));
+    assert_eq!(tenant.named("ports", "stack-api")["fixed_ips"][0]["ip_address"], "10.0.0.200");
+    assert_eq!(cloud.project.outputs()["base"]["api_address"], "10.0.0.200");
+
+    // From here on, another user of the project does the work.
+    let colleague = [("OS_USERNAME".to_owned(), tenant.add_colleague())].into();
+    let cloud = Cloud { project: cloud.project.with_env(&colleague), ..cloud };
+    let tenant = &cloud.tenant;
+    cloud.project.assert_in_sync();
 
     let (data, floating) = (id(&tenant.named("volumes", "stack-master-0-data")), tenant.list("floatingips"));
     cloud.assert_deleted_server_is_found_and_mended("stack-master-0");
@@ -185,7 +211,9 @@ fn existing_network_is_left_alone_and_only_new_machines_need_the_newest_image() 
     let older = tenant.upload_image("rolling");
     let cloud = Cloud::new("terraform", "examples/openstack-existing-network.yaml", tenant);
     cloud.project.edit("image: test", "image: rolling");
+    cloud.project.edit("sshAllowList", "keyPair: true\n  sshAllowList");
     cloud.bootstrap();
+    assert!(cloud.servers().values().all(|server| server["key_name"] == "guest"));
     cloud.assert_status_has_the_ids_of_the_api("guest", "shared", "", "");
     assert!(cloud.servers().values().all(|server| private_address(server).starts_with("192.168.7.")));
 
@@ -202,4 +230,29 @@ fn existing_network_is_left_alone_and_only_new_machines_need_the_newest_image() 
     // Even a server that has vanished, and that can't be made again, doesn't stand in the way.
     cloud.delete_server("guest-worker-0");
     cloud.assert_destroy_leaves_only_what_was_there();
+}
+
+#[test]
+#[ignore = "needs OpenStack, its plugin and both engines"]
+fn the_api_load_balancer_admits_the_allow_list_and_keeps_a_replaced_master() {
+    let mut cloud = Cloud::one_master("tofu");
+    cloud.project.env.insert("OS_USE_OCTAVIA".to_owned(), "true".to_owned());
+    cloud.project.edit("dnsServers:", "apiLoadBalancer: {scheme: internet-facing}\n  dnsServers:");
+    cloud.bootstrap();
+    let tenant = &cloud.tenant;
+    let octavia = |path: &str| tenant.call("GET", "load-balancer", &format!("/v2.0/lbaas/{path}"), None);
+
+    let port = &tenant.named("loadbalancers", "stack-api")["vip_port_id"];
+    let floating = tenant.list("floatingips").into_iter().find(|one| one["port_id"] == *port).unwrap();
+    assert_eq!(cloud.project.outputs()["base"]["api_address"], floating["floating_ip_address"]);
+    let router = &tenant.named("routers", "stack")["external_gateway_info"]["external_fixed_ips"][0]["ip_address"];
+    let admitted = json!(["10.0.0.0/24", "198.51.100.0/24", format!("{}/32", router.as_str().unwrap())]);
+    assert_eq!(octavia("listeners")["listeners"][0]["allowed_cidrs"], admitted);
+    assert_eq!(cloud.openings(), ["stack 22 198.51.100.0/24", "stack-masters 6443 10.0.0.0/24"]);
+
+    cloud.assert_replacement_keeps_the_address("stack-master-0");
+    let members = octavia(&format!("pools/{}/members", id(&octavia("pools")["pools"][0])));
+    let members: Vec<_> = members["members"].as_array().unwrap().iter().map(|one| &one["address"]).collect();
+    assert_eq!(members, [private_address(&cloud.servers()["stack-master-0"])]);
+    cloud.assert_in_sync_and_destroy_leaves_only_what_was_there();
 }

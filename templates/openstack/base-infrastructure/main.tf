@@ -23,12 +23,17 @@ locals {
   own_router  = local.own_network && !can(var.settings.existingRouterId)
   has_bastion = can(var.settings.bastion)
 
+  has_load_balancer = can(var.settings.apiLoadBalancer)
+  api_is_public     = try(var.settings.apiLoadBalancer.scheme, "") == "internet-facing"
+  api_port          = 6443
+
   # Gardener's outputs are always strings: "" stands for none.
   floating_pool       = try(var.settings.floatingPool, "")
   floating_network_id = local.floating_pool != "" ? data.openstack_networking_network_v2.floating[0].id : ""
   router_id           = local.own_router ? openstack_networking_router_v2.cluster[0].id : try(var.settings.existingRouterId, "")
   network_id          = local.own_network ? openstack_networking_network_v2.cluster[0].id : data.openstack_networking_subnet_v2.existing[0].network_id
   subnet_id           = local.own_network ? openstack_networking_subnet_v2.nodes[0].id : data.openstack_networking_subnet_v2.existing[0].id
+  subnet_cidr         = local.own_network ? var.settings.cidr : data.openstack_networking_subnet_v2.existing[0].cidr
   key_name            = join("", openstack_compute_keypair_v2.cluster[*].name)
 }
 
@@ -108,22 +113,106 @@ resource "openstack_networking_secgroup_rule_v2" "ssh" {
   port_range_max    = 22
 }
 
+# A load balancer comes to the masters from the subnet, and applies the allow list itself.
 resource "openstack_networking_secgroup_rule_v2" "api" {
-  for_each          = toset(var.settings.apiAllowList)
+  for_each          = toset(local.has_load_balancer ? [local.subnet_cidr] : var.settings.apiAllowList)
   security_group_id = openstack_networking_secgroup_v2.masters.id
   remote_ip_prefix  = each.key
   direction         = "ingress"
   ethertype         = "IPv4"
   protocol          = "tcp"
-  port_range_min    = 6443
-  port_range_max    = 6443
+  port_range_min    = local.api_port
+  port_range_max    = local.api_port
+}
+
+# The API's address: a load balancer, or one that the masters pass among themselves
+
+locals {
+  # Nodes come to a floating address from their router's.
+  router_addresses = flatten(openstack_networking_router_v2.cluster[*].external_fixed_ip[*].ip_address)
+  router_ranges    = [for address in local.router_addresses : "${address}/32" if local.api_is_public && !strcontains(address, ":")]
+
+  load_balancer_address = one(local.api_is_public ? openstack_networking_floatingip_v2.api[*].address : openstack_lb_loadbalancer_v2.api[*].vip_address)
+
+  api_address_is_in_subnet = try(cidrsubnet("${var.settings.apiAddress}/${split("/", var.settings.cidr)[1]}", 0, 0) == var.settings.cidr, false)
+  has_virtual_address      = local.own_network && local.api_address_is_in_subnet && !local.has_load_balancer
+}
+
+resource "openstack_lb_loadbalancer_v2" "api" {
+  count         = local.has_load_balancer ? 1 : 0
+  name          = "${local.prefix}-api"
+  description   = local.description
+  vip_subnet_id = local.subnet_id
+}
+
+resource "openstack_lb_listener_v2" "api" {
+  count           = local.has_load_balancer ? 1 : 0
+  name            = "${local.prefix}-api"
+  loadbalancer_id = openstack_lb_loadbalancer_v2.api[0].id
+  protocol        = "TCP"
+  protocol_port   = local.api_port
+
+  # Never empty, which would admit everyone.
+  allowed_cidrs = sort(distinct(concat([local.subnet_cidr], local.router_ranges, var.settings.apiAllowList)))
+
+  # An hour. The default of 50 seconds would cut a quiet watch or `kubectl exec`.
+  timeout_client_data = 3600000
+  timeout_member_data = 3600000
+}
+
+# Each master registers its own address, which outlives its machine.
+resource "openstack_lb_pool_v2" "api" {
+  count       = local.has_load_balancer ? 1 : 0
+  name        = "${local.prefix}-api"
+  listener_id = openstack_lb_listener_v2.api[0].id
+  protocol    = "TCP"
+  lb_method   = "ROUND_ROBIN"
+}
+
+resource "openstack_lb_monitor_v2" "api" {
+  count       = local.has_load_balancer ? 1 : 0
+  name        = "${local.prefix}-api"
+  pool_id     = openstack_lb_pool_v2.api[0].id
+  type        = "TCP"
+  delay       = 10
+  timeout     = 5
+  max_retries = 2
+}
+
+resource "openstack_networking_floatingip_v2" "api" {
+  count       = local.api_is_public ? 1 : 0
+  description = local.description
+  pool        = local.floating_pool
+  port_id     = openstack_lb_loadbalancer_v2.api[0].vip_port_id
+
+  lifecycle {
+    precondition {
+      condition     = local.floating_pool != ""
+      error_message = "An internet-facing settings.apiLoadBalancer needs settings.floatingPool: give the name of the external network."
+    }
+  }
+
+  depends_on = [openstack_networking_router_interface_v2.nodes]
+}
+
+# It only keeps Neutron from giving the address to a machine.
+resource "openstack_networking_port_v2" "api" {
+  count       = local.has_virtual_address ? 1 : 0
+  name        = "${local.prefix}-api"
+  description = local.description
+  network_id  = local.network_id
+
+  fixed_ip {
+    subnet_id  = local.subnet_id
+    ip_address = var.settings.apiAddress
+  }
 }
 
 # What the machines share
 
-# Given no public key, OpenStack would make a pair, and its private half would end up in the state.
+# Only on request: a key pair belongs to one user, and to the project's others it looks deleted.
 resource "openstack_compute_keypair_v2" "cluster" {
-  count      = can(var.settings.sshPublicKey) ? 1 : 0
+  count      = try(var.settings.keyPair, false) && can(var.settings.sshPublicKey) ? 1 : 0
   name       = local.prefix
   public_key = trimspace(var.settings.sshPublicKey)
 }
@@ -164,6 +253,8 @@ resource "openstack_networking_port_v2" "bastion" {
   fixed_ip {
     subnet_id = local.subnet_id
   }
+
+  depends_on = [openstack_networking_port_v2.api]
 }
 
 # A list, which may be empty: clouds rename and retire images, and a server that exists no longer needs its own.
@@ -173,24 +264,30 @@ data "openstack_images_image_ids_v2" "bastion" {
   sort  = "created_at:desc"
 }
 
+# Another key or image in the file makes a new bastion; a newer image under the same name doesn't.
+resource "terraform_data" "bastion" {
+  count            = local.has_bastion ? 1 : 0
+  triggers_replace = [var.settings.bastion.image, trimspace(var.settings.sshPublicKey)]
+}
+
 resource "openstack_compute_instance_v2" "bastion" {
   count        = local.has_bastion ? 1 : 0
   name         = "${local.prefix}-bastion"
   flavor_name  = var.settings.bastion.flavor
   image_id     = try(regex(local.uuid, var.settings.bastion.image), data.openstack_images_image_ids_v2.bastion[0].ids[0], "missing")
-  key_pair     = local.key_name
+  key_pair     = local.key_name != "" ? local.key_name : null
+  user_data    = "#cloud-config\nssh_authorized_keys:\n  - ${jsonencode(trimspace(var.settings.sshPublicKey))}\n"
   config_drive = var.settings.configDrive
+  force_delete = true
   metadata     = merge(var.settings.tags, { "hullctl:cluster" = local.prefix, "hullctl:uuid" = var.cluster.uuid })
-
-  # Another key or image in the file makes a new bastion; a newer image under the same name doesn't.
-  user_data = "#cloud-config\n# image: ${var.settings.bastion.image}\n# key: ${sha256(trimspace(var.settings.sshPublicKey))}\n{}\n"
 
   network {
     port = openstack_networking_port_v2.bastion[0].id
   }
 
   lifecycle {
-    ignore_changes = [image_id, config_drive]
+    ignore_changes       = [image_id, config_drive, key_pair, user_data]
+    replace_triggered_by = [terraform_data.bastion[count.index]]
 
     # Only a server that is to be made takes the new value, so this stops just that plan, before the old server is deleted.
     postcondition {
@@ -212,7 +309,7 @@ resource "openstack_networking_floatingip_v2" "bastion" {
   depends_on = [openstack_networking_router_interface_v2.nodes]
 }
 
-# Outputs. The first seven are Gardener's.
+# Outputs. The first seven are Gardener's. Its client reads none unless every one is a string.
 
 output "router_id" {
   value = local.router_id
@@ -250,6 +347,23 @@ output "master_server_group_id" {
   value = one(openstack_compute_servergroup_v2.masters[*].id)
 }
 
+output "api_address" {
+  value = try(var.settings.apiAddress, local.load_balancer_address)
+}
+
+output "api_load_balancer_address" {
+  description = "What a name given as settings.apiAddress must point to."
+  value       = can(var.settings.apiAddress) ? local.load_balancer_address : null
+}
+
+output "api_pool_id" {
+  value = one(openstack_lb_pool_v2.api[*].id)
+}
+
+output "api_virtual_address" {
+  value = local.has_virtual_address ? var.settings.apiAddress : null
+}
+
 output "bastion_address" {
   value = one(openstack_networking_floatingip_v2.bastion[*].address)
 }
@@ -259,9 +373,9 @@ output "ssh_user" {
 }
 
 output "status" {
-  description = "Gardener's InfrastructureStatus."
+  description = "Gardener's InfrastructureStatus, as JSON."
 
-  value = {
+  value = jsonencode({
     apiVersion = "openstack.provider.extensions.gardener.cloud/v1alpha1"
     kind       = "InfrastructureStatus"
     networks = {
@@ -276,5 +390,5 @@ output "status" {
       name    = openstack_networking_secgroup_v2.nodes.name
     }]
     node = { keyName = local.key_name }
-  }
+  })
 }

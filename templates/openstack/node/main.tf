@@ -55,7 +55,7 @@ resource "openstack_networking_port_v2" "node" {
   }
 
   dynamic "allowed_address_pairs" {
-    for_each = try([var.settings.podCidr], [])
+    for_each = compact([try(var.settings.podCidr, ""), local.is_master ? try(var.base.api_virtual_address, "") : ""])
 
     content {
       ip_address = allowed_address_pairs.value
@@ -77,13 +77,27 @@ resource "openstack_networking_floatingip_v2" "node" {
   }
 }
 
+resource "openstack_lb_member_v2" "api" {
+  count         = local.is_master && can(var.base.api_pool_id) ? 1 : 0
+  name          = var.node.name
+  pool_id       = var.base.api_pool_id
+  subnet_id     = var.base.subnet_id
+  address       = local.internal_ip
+  protocol_port = 6443
+}
+
+# Asked for a zone that it doesn't have, Cinder may take another, and each plan would then replace the volume.
+data "openstack_blockstorage_availability_zones_v3" "data" {
+  count = can(local.class.dataDiskSize) && var.settings.zonalVolumes && var.node.zone != null ? 1 : 0
+}
+
 resource "openstack_blockstorage_volume_v3" "data" {
   count                = can(local.class.dataDiskSize) ? 1 : 0
   name                 = "${var.node.name}-data"
   description          = local.description
   size                 = local.class.dataDiskSize
   volume_type          = local.volume_type
-  availability_zone    = var.settings.zonalVolumes ? var.node.zone : null
+  availability_zone    = one([for cinder in data.openstack_blockstorage_availability_zones_v3.data : var.node.zone if contains(cinder.names, var.node.zone)])
   enable_online_resize = true
   metadata             = local.metadata
 
@@ -110,10 +124,13 @@ resource "openstack_compute_instance_v2" "node" {
   image_id            = local.root_size == null ? local.image_id : null
   availability_zone   = var.node.zone
   key_pair            = var.base.key_name != "" ? var.base.key_name : null
-  user_data           = var.secrets.cloudConfig
+  user_data           = local.user_data
   config_drive        = var.settings.configDrive
   metadata            = local.metadata
   stop_before_destroy = true
+
+  # A cloud that keeps deleted servers for a while leaves the port and the volume with them, where the next can't have them.
+  force_delete = true
 
   network {
     port = openstack_networking_port_v2.node.id
@@ -154,6 +171,11 @@ resource "openstack_compute_instance_v2" "node" {
     # These matter at first boot only. A replacement takes the new values.
     ignore_changes       = [user_data, key_pair, config_drive, image_id, block_device]
     replace_triggered_by = [terraform_data.disks]
+
+    precondition {
+      condition     = !local.adds_key || local.takes_key
+      error_message = "settings.sshPublicKey can't be added to this group's cloudConfig, which is neither a #cloud-config nor a script. Set settings.keyPair to true, or remove settings.sshPublicKey and put the key in the cloudConfig."
+    }
 
     # Only a server that is to be made takes the new value, so this stops just that plan, before the old server is deleted.
     postcondition {

@@ -6,10 +6,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::faulty_api::FaultyApi;
+use super::project::Project;
 use super::testbed::{exported, required};
 
 /// The service, path and key of each kind of thing that the templates make.
-const KINDS: [(&str, &str, &str); 10] = [
+const KINDS: [(&str, &str, &str); 11] = [
     ("network", "/v2.0/networks", "networks"),
     ("network", "/v2.0/subnets", "subnets"),
     ("network", "/v2.0/routers", "routers"),
@@ -20,6 +22,7 @@ const KINDS: [(&str, &str, &str); 10] = [
     ("compute", "/os-keypairs", "keypairs"),
     ("compute", "/os-server-groups", "server_groups"),
     ("volumev3", "/volumes/detail", "volumes"),
+    ("load-balancer", "/v2.0/lbaas/loadbalancers", "loadbalancers"),
 ];
 
 pub struct Tenant {
@@ -34,11 +37,42 @@ impl Tenant {
         let (admin, name) = (Self::log_in("admin"), format!("test-{}", uuid::Uuid::new_v4().simple()));
         let project =
             admin.create_one("identity", "/projects", "project", json!({"name": name, "domain_id": "default"}));
-        let user = json!({"name": name, "domain_id": "default", "password": admin.env["OS_PASSWORD"]});
-        let user = admin.create_one("identity", "/users", "user", user);
-        let role = id(&admin.call("GET", "identity", "/roles?name=member", None)["roles"][0]);
-        admin.call("PUT", "identity", &format!("/projects/{project}/users/{user}/roles/{role}"), None);
+        admin.add_member(&project, &name);
         Self::log_in(&name)
+    }
+
+    /// Another user of the same project. Returns the name.
+    pub fn add_colleague(&self) -> String {
+        let name = format!("{}-colleague", self.env["OS_USERNAME"]);
+        Self::log_in("admin").add_member(&id(&self.scope["project"]), &name);
+        name
+    }
+
+    fn add_member(&self, project: &str, name: &str) {
+        let user = json!({"name": name, "domain_id": "default", "password": self.env["OS_PASSWORD"]});
+        let user = self.create_one("identity", "/users", "user", user);
+        let role = id(&self.call("GET", "identity", "/roles?name=member", None)["roles"][0]);
+        self.call("PUT", "identity", &format!("/projects/{project}/users/{user}/roles/{role}"), None);
+    }
+
+    /// Leads the project's requests to Nova through the first proxy. The second puts that one in the catalog.
+    pub fn nova_proxy_for(&self, project: &mut Project) -> (FaultyApi, FaultyApi) {
+        let (nova, keystone) = (FaultyApi::to(self.endpoint("compute")), FaultyApi::to(&self.env["OS_AUTH_URL"]));
+        keystone.rewrite(self.endpoint("compute"), &format!("{}/v2.1", nova.url()));
+        project.env.insert("OS_AUTH_URL".to_owned(), format!("{}/v3", keystone.url()));
+        (nova, keystone)
+    }
+
+    /// As the cloud's administrator.
+    #[track_caller]
+    pub fn act_on(&self, server: &str, action: Value) {
+        let path = format!("/servers/{}/action", id(&self.named("servers", server)));
+        self.call_as_admin("POST", "compute", &path, Some(action));
+    }
+
+    #[track_caller]
+    pub fn call_as_admin(&self, method: &str, service: &str, path: &str, body: Option<Value>) -> Value {
+        Self::log_in("admin").call(method, service, path, body)
     }
 
     /// As the user `name`, in the project of the same name.
@@ -71,7 +105,15 @@ impl Tenant {
 
     /// One that only this project sees. Returns its ID.
     pub fn upload_image(&self, name: &str) -> String {
-        let fields = json!({"name": name, "disk_format": "raw", "container_format": "bare", "visibility": "private"});
+        self.upload_image_with(name, json!({}))
+    }
+
+    pub fn upload_image_with(&self, name: &str, mut fields: Value) -> String {
+        for (key, value) in
+            [("name", name), ("disk_format", "raw"), ("container_format", "bare"), ("visibility", "private")]
+        {
+            fields[key] = json!(value);
+        }
         let image = id(&self.call("POST", "image", "/v2/images", Some(fields)));
         let content = ["-H", "Content-Type: application/octet-stream", "--data-binary", &"0".repeat(1024)];
         self.send("PUT", "image", &format!("/v2/images/{image}/file"), &content);
@@ -80,12 +122,12 @@ impl Tenant {
 
     /// As a cloud's administrator retires one.
     pub fn deactivate_image(&self, image: &str) {
-        Self::log_in("admin").call("POST", "image", &format!("/v2/images/{image}/actions/deactivate"), None);
+        self.call_as_admin("POST", "image", &format!("/v2/images/{image}/actions/deactivate"), None);
     }
 
     pub fn set_network_quota(&self, kind: &str, limit: u32) {
         let path = format!("/v2.0/quotas/{}", id(&self.scope["project"]));
-        Self::log_in("admin").call("PUT", "network", &path, Some(json!({"quota": {kind: limit}})));
+        self.call_as_admin("PUT", "network", &path, Some(json!({"quota": {kind: limit}})));
     }
 
     /// `kind` is the API's own word, such as `servers`.
@@ -107,10 +149,14 @@ impl Tenant {
         all.filter(|(_, one)| one["name"] != "default").map(|(kind, one)| format!("{kind} {}", one["id"])).collect()
     }
 
+    fn endpoint(&self, service: &str) -> &str {
+        let entry = self.scope["catalog"].as_array().unwrap().iter().find(|entry| entry["type"] == service).unwrap();
+        entry["endpoints"][0]["url"].as_str().unwrap()
+    }
+
     #[track_caller]
     fn send(&self, method: &str, service: &str, path: &str, options: &[&str]) -> Value {
-        let entry = self.scope["catalog"].as_array().unwrap().iter().find(|entry| entry["type"] == service).unwrap();
-        let url = format!("{}{path}", entry["endpoints"][0]["url"].as_str().unwrap());
+        let url = format!("{}{path}", self.endpoint(service));
         let answer = curl(&[&["-X", method, "-H", &format!("X-Auth-Token: {}", self.token), &url], options].concat());
         if answer.is_empty() { Value::Null } else { serde_json::from_str(&answer).unwrap() }
     }

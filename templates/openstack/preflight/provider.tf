@@ -1,0 +1,1 @@
+../node/provider.tf
