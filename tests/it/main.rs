@@ -38,5 +38,6 @@ mod state_commands;
 mod store_backends;
 mod support;
 mod templates;
+mod upgrade;
 mod watch;
 mod worker;
