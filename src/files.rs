@@ -14,7 +14,7 @@ use tempfile::{NamedTempFile, TempDir};
 pub struct Folders {
     /// Initialised modules, plugins and schemas. Safe to delete.
     pub cache: PathBuf,
-    /// Logs, and the states of applies that are running or could not be saved.
+    /// The folders in which engines run, logs, and the states of applies that are running or could not be saved.
     pub work: PathBuf,
 }
 
@@ -41,6 +41,11 @@ impl Folders {
     /// Has a folder for each of a cluster's applies that is running, or whose state is not saved yet.
     pub fn applies(&self, cluster_uuid: &str) -> PathBuf {
         self.work.join("applies").join(cluster_uuid)
+    }
+
+    /// Has a folder for each cluster, in which its engines run.
+    pub(crate) fn working(&self) -> PathBuf {
+        self.work.join("modules")
     }
 
     /// Plans, and the copies of states and variables that they are made from.

@@ -1,8 +1,7 @@
 //! The engine commands that hullctl runs on a unit.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use super::host::{Purpose, Trouble};
 use super::job::SavedPlan;
 use super::module::Module;
 use super::process::{self, Stakes, Transcript};
+use super::workdir::{Contents, Visit, WorkDir, remove_states};
 use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State};
 use crate::error::Coded;
 use crate::files;
@@ -39,17 +39,18 @@ impl Driver {
     /// Plans on a private copy of the state. A unit with nothing to change costs one process.
     pub async fn plan(&self, job: &Job, stop: &CancellationToken) -> Result<Plan> {
         let (module, mended) = self.module_and_mended_state(job, stop).await?;
-        let state = first_state(job, mended.clone());
+        let (made_in, visit) = self.workplace.visit_any(&self.contents(&module, job), stop).await?;
+        let (state, mended) = self.state_in(&made_in, job, mended)?;
         let (folder, scratch) = self.scratch(job)?;
         let [state_file, variables, plan_file] =
             [STATE_FILE, VARIABLES_FILE, PLAN_FILE].map(|name| folder.path().join(name));
         files::write(&state_file, state.bytes())?;
-        files::write(&variables, &serde_json::to_vec(&job.declared_variables())?)?;
+        self.write_variables(&variables, &made_in, job)?;
         // The engine keeps the permissions of a file that exists.
         files::write(&plan_file, b"")?;
 
         let transcript = loop {
-            let mut command = self.command(&module, &module.dir, job, Purpose::Plan).await;
+            let mut command = self.command(&module, &visit.dir, job, Purpose::Plan).await;
             command
                 .args(["plan", "-json", "-input=false", "-detailed-exitcode"])
                 .args(job.destroy.then_some("-destroy"));
@@ -66,7 +67,7 @@ impl Driver {
                 Some(0) => Default::default(),
                 Some(2) => match Changes::outlined_by(&transcript.events, job) {
                     Some(changes) => (changes, BTreeMap::new()),
-                    None => self.show(&module, job, &plan_file).await?,
+                    None => self.show(&module, &visit, job, &plan_file).await?,
                 },
                 _ => return Err(self.failure(job, &transcript).into()),
             };
@@ -83,17 +84,18 @@ impl Driver {
         if let Some(redactor) = warnings.peek().map(|_| job.redactor()) {
             changes.warnings = warnings.map(|warning| redactor.redact(&warning.to_string())).collect();
         }
-        let saved = (!changes.is_empty()).then(|| Arc::new(SavedPlan { folder, state, _scratch: scratch }));
+        let saved = (!changes.is_empty()).then(|| Arc::new(SavedPlan { folder, state, made_in, _scratch: scratch }));
         Ok(Plan { changes, outputs, pins: module.pins().clone(), mended, saved })
     }
 
     async fn show(
         &self,
         module: &Module,
+        visit: &Visit,
         job: &Job,
         plan_file: &Path,
     ) -> Result<(Changes, BTreeMap<String, PlannedOutput>)> {
-        let mut command = self.command(module, &module.dir, job, Purpose::Plan).await;
+        let mut command = self.command(module, &visit.dir, job, Purpose::Plan).await;
         command.args(["show", "-json", "-no-color"]).arg(plan_file);
         match process::capture(command).await? {
             (json, transcript) if transcript.status.success() => {
@@ -115,7 +117,8 @@ impl Driver {
     ) -> Result<Transcript> {
         let saved = plan.saved.as_ref().context("this plan was not made on this computer")?;
         let (module, _) = self.module_and_mended_state(job, stop).await?;
-        let mut command = self.command(&module, &module.dir, job, Purpose::Apply).await;
+        let visit = self.workplace.visit(&saved.made_in, &self.contents(&module, job), stop).await?;
+        let mut command = self.command(&module, &visit.dir, job, Purpose::Apply).await;
         command.args(["apply", "-json", "-input=false", "-backup=-", "-state"]).arg(folder.join(STATE_FILE));
         // Engines that know no such variables refuse this flag beside a saved plan.
         if module.manifest.words.contains("ephemeral") && job.module.has_ephemeral_variables() {
@@ -123,17 +126,19 @@ impl Driver {
         }
         command.arg(saved.folder.path().join(PLAN_FILE));
         let transcript = process::run(command, folder, Stakes::State, stop, on_event).await?;
-        rescue(&module.dir, &saved.state, &folder.join(STATE_FILE))?;
+        rescue(&visit.dir, &saved.state, &folder.join(STATE_FILE))?;
         Ok(transcript)
     }
 
     /// Runs a command that only edits the state, such as `import`, and returns the new state.
     pub async fn edit_state(&self, job: &Job, args: &[String], stop: &CancellationToken) -> Result<State> {
         let (folder, _scratch) = self.scratch(job)?;
-        let (module, view) = self.private_view(job, folder.path(), stop).await?;
-        let mut command = self.command(&module, &view, job, Purpose::Plan).await;
+        let (module, _, visit) = self.visit_alone(job, folder.path(), stop).await?;
+        let mut command = self.command(&module, &visit.dir, job, Purpose::Plan).await;
         command.args(args).arg("-no-color");
-        let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
+        let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await;
+        remove_states(&visit.dir);
+        let transcript = transcript?;
         if !transcript.status.success() {
             return Err(self.failure(job, &transcript).into());
         }
@@ -148,15 +153,18 @@ impl Driver {
         folder: &Path,
         stop: &CancellationToken,
     ) -> Result<ExitStatus> {
-        let (_module, view) = self.private_view(job, folder, stop).await?;
-        let mut command = self.engine.command(&view);
+        let (_module, before, visit) = self.visit_alone(job, folder, stop).await?;
+        let mut command = self.plain_command(&visit.dir, job);
         command.args(args);
-        process::run_attached(command, folder, stop).await
+        let status = process::run_attached(command, folder, stop).await;
+        remove_states(&visit.dir);
+        rescue(&visit.dir, &before, &folder.join(STATE_FILE)).and(status)
     }
 
     /// The job's state as this engine can use it, or the start of a new one.
     pub async fn starting_state(&self, job: &Job, stop: &CancellationToken) -> Result<State> {
-        Ok(first_state(job, self.module_and_mended_state(job, stop).await?.1))
+        let (_, mended) = self.module_and_mended_state(job, stop).await?;
+        Ok(self.state_in(&self.workplace.usual, job, mended)?.0)
     }
 
     pub fn failure(&self, job: &Job, transcript: &Transcript) -> Coded {
@@ -172,25 +180,47 @@ impl Driver {
         failure
     }
 
-    /// A likeness of the module's directory within `folder`, in which the unit's state and variables have the engine's
-    /// default names, so that any command finds them, also one that has no flag for them.
-    async fn private_view(&self, job: &Job, folder: &Path, stop: &CancellationToken) -> Result<(Arc<Module>, PathBuf)> {
+    fn contents<'a>(&'a self, module: &'a Module, job: &'a Job) -> Contents<'a> {
+        Contents { engine: &self.engine, module, job, links: &[] }
+    }
+
+    /// Puts the unit's state and variables into `folder`, and links to them under the engine's default names, so that
+    /// any command finds them, also one that has no flag for them.
+    async fn visit_alone(
+        &self,
+        job: &Job,
+        folder: &Path,
+        stop: &CancellationToken,
+    ) -> Result<(Arc<Module>, State, Visit)> {
         let (module, mended) = self.module_and_mended_state(job, stop).await?;
-        files::write(&folder.join(STATE_FILE), first_state(job, mended).bytes())?;
-        let view = folder.join("view").join(&job.module.root);
-        files::create_folder(&view)?;
-        symlink(folder.join(STATE_FILE), view.join(STATE_FILE))?;
-        files::write(&view.join(VARIABLES_FILE), &serde_json::to_vec(&job.declared_variables())?)?;
-        // The folders around it too, for the child modules.
-        let depth = Path::new(&job.module.root).components().count();
-        for (original, likeness) in module.dir.ancestors().zip(view.ancestors()).take(depth + 1) {
-            for name in std::fs::read_dir(original)?.flatten().map(|entry| entry.file_name()) {
-                if !likeness.join(&name).exists() {
-                    symlink(original.join(&name), likeness.join(&name))?;
-                }
+        let usual = &self.workplace.usual;
+        let (state, _) = self.state_in(usual, job, mended)?;
+        files::write(&folder.join(STATE_FILE), state.bytes())?;
+        self.write_variables(&folder.join(VARIABLES_FILE), usual, job)?;
+        let links = [STATE_FILE, VARIABLES_FILE].map(|name| (name, folder.join(name)));
+        let contents = Contents { links: &links, ..self.contents(&module, job) };
+        let visit = self.workplace.visit(usual, &contents, stop).await?;
+        Ok((module, state, visit))
+    }
+
+    /// The state for an engine that runs in `dir`; and the one to store in place of the job's, if that is another.
+    fn state_in(&self, dir: &WorkDir, job: &Job, mended: Option<State>) -> Result<(State, Option<State>)> {
+        let Some(given) = &job.state else { return Ok((State::blank(), None)) };
+        let state = mended.clone().unwrap_or_else(|| given.clone());
+        Ok(match self.relocation.state(&state, &dir.top)? {
+            // Its outputs should lead to files that are there.
+            Some(moved) if !dir.is_copy => {
+                let moved = moved.succeeding(given)?;
+                (moved.clone(), Some(moved))
             }
-        }
-        Ok((module, view))
+            moved => (moved.unwrap_or(state), mended),
+        })
+    }
+
+    /// A node's variables hold the base's outputs, and so any path in those.
+    fn write_variables(&self, file: &Path, dir: &WorkDir, job: &Job) -> Result<()> {
+        let variables = serde_json::to_string(&job.declared_variables())?;
+        files::write(file, self.relocation.json(&variables, &dir.top).as_bytes())
     }
 
     /// The job's module, with any plugin that has left the templates while its resources are still to be deleted; and
@@ -226,10 +256,6 @@ fn refreshed_state(plan_file: &Path) -> Result<State> {
         anyhow::bail!("the archive has no entry `tfstate`")
     };
     read().context("can't read the refreshed state from the engine's plan")
-}
-
-fn first_state(job: &Job, mended: Option<State>) -> State {
-    mended.or(job.state.clone()).unwrap_or_else(State::blank)
 }
 
 /// Puts in its place a final state that the engine could write only to its working directory. All of a module's

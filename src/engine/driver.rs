@@ -17,6 +17,8 @@ use tokio_util::sync::CancellationToken;
 use super::host::{self, Host, Plugin, Purpose, Spec, Trouble};
 use super::module::{Module, ModuleCache};
 use super::process::Transcript;
+use super::relocation::Relocation;
+use super::workplace::Workplace;
 use super::{Engine, Job, Limits, ModuleSource, Pins, environment, prune};
 use crate::error::Coded;
 use crate::files::{self, Folders};
@@ -47,12 +49,14 @@ pub struct Driver {
     pub(super) options: DriverOptions,
     pub(super) plans: Semaphore,
     pub(super) applies: Semaphore,
+    pub(super) workplace: Workplace,
+    pub(super) relocation: Relocation,
     cluster_uuid: String,
     pins: Mutex<Pins>,
     modules: Memo<String, Result<Arc<Module>, Coded>>,
-    /// By working directory and by the types that only a state names.
-    hosts: Memo<(PathBuf, BTreeSet<String>), Option<Arc<Host>>>,
-    /// The working directories whose engines start their own plugins, since the host has failed them.
+    /// By module, by working directory and by the types that only a state names.
+    hosts: Memo<(PathBuf, PathBuf, BTreeSet<String>), Option<Arc<Host>>>,
+    /// The modules whose engines start their own plugins, since the host has failed them.
     unhosted: Mutex<BTreeSet<PathBuf>>,
     scratch: Arc<Scratch>,
 }
@@ -74,6 +78,8 @@ impl Driver {
         Ok(Self {
             plans: Semaphore::new(options.limits.plans),
             applies: Semaphore::new(options.limits.applies),
+            workplace: Workplace::new(&options.folders, cluster_uuid, folder.path())?,
+            relocation: Relocation::new(&options.folders, cluster_uuid),
             cluster_uuid: cluster_uuid.to_owned(),
             pins: Mutex::new(pins.for_engine(engine.kind)),
             modules: Memo::default(),
@@ -114,17 +120,28 @@ impl Driver {
         Ok(module.await?.clone()?)
     }
 
+    /// Says that this run applies what it plans, so that other runs on this computer leave the cluster's working folder
+    /// as its plans have it. Call it before the first plan.
+    pub fn intend_to_apply(&self) -> Result<()> {
+        self.workplace.claim()
+    }
+
     /// Ends the provider hosts. Without this call they end a moment after the driver is dropped.
     pub async fn close(&self) {
         let hosts = self.hosts.take().into_iter().flatten();
         futures::future::join_all(hosts.map(|host| async move { host.stop().await })).await;
+        self.workplace.release();
     }
 
     async fn find_or_build(&self, source: &ModuleSource, stop: &CancellationToken) -> Result<Module> {
         let cache = ModuleCache { engine: &self.engine, folders: self.folders(), cluster_uuid: &self.cluster_uuid };
-        let pins = || match &source.pins {
-            Some(own) => own.for_engine(self.engine.kind),
-            None => self.pins.lock().expect("no holder panics").clone(),
+        let pins = || {
+            let clusters = self.pins.lock().expect("no holder panics").clone();
+            let Some(mut own) = source.pins.as_ref().map(|own| own.for_engine(self.engine.kind)) else {
+                return clusters;
+            };
+            own.add_checksums(&clusters);
+            own
         };
         if let Some(module) = cache.find(source, &pins()) {
             return Ok(module);
@@ -145,11 +162,18 @@ impl Driver {
         Ok((files::temporary_folder(self.scratch.folder.path(), &format!("{}-", job.unit))?, self.scratch.clone()))
     }
 
-    /// An engine that runs in `dir`, attached to the module's provider host if there is one.
-    pub(super) async fn command(&self, module: &Module, dir: &Path, job: &Job, purpose: Purpose) -> Command {
+    /// An engine that runs in `dir`, and takes the job's variables from nowhere but hullctl.
+    pub(super) fn plain_command(&self, dir: &Path, job: &Job) -> Command {
         let mut command = self.engine.command(dir);
+        job.variables.keys().for_each(|name| _ = command.env_remove(format!("TF_VAR_{name}")));
+        command
+    }
+
+    /// As [`plain_command`](Self::plain_command), attached to the module's provider host if there is one.
+    pub(super) async fn command(&self, module: &Module, dir: &Path, job: &Job, purpose: Purpose) -> Command {
+        let mut command = self.plain_command(dir, job);
         command.stdin(Stdio::null());
-        let attached = self.host(module, job).await.map(|host| host.attach(&mut command, purpose));
+        let attached = self.host(module, dir, job).await.map(|host| host.attach(&mut command, purpose));
         if let Some(Err(error)) = &attached {
             self.do_without_host(module, &format!("{error:#}"));
         }
@@ -190,7 +214,7 @@ impl Driver {
         }
     }
 
-    async fn host(&self, module: &Module, job: &Job) -> Option<Arc<Host>> {
+    async fn host(&self, module: &Module, dir: &Path, job: &Job) -> Option<Arc<Host>> {
         let manifest = &module.manifest;
         let program = self.options.provider_host.as_ref().filter(|_| !manifest.plugins.is_empty())?;
         if !module.is_untouched() {
@@ -201,11 +225,11 @@ impl Driver {
         }
         let types = job.state.iter().flat_map(|state| state.types().difference(&manifest.words));
         let only_in_state: BTreeSet<_> = types.cloned().collect();
-        let cell = self.hosts.cell((module.dir.clone(), only_in_state.clone()));
+        let cell = self.hosts.cell((module.dir.clone(), dir.to_owned(), only_in_state.clone()));
         let host = cell.get_or_init(|| async {
             let in_place = |plugin: &Plugin| Plugin { binary: module.dir.join(&plugin.binary), ..plugin.clone() };
             let spec = Spec {
-                dir: module.dir.clone(),
+                dir: dir.to_owned(),
                 plugins: manifest.plugins.iter().map(in_place).collect(),
                 words: &manifest.words | &only_in_state,
                 schema_cache: self.folders().cache.join("schemas"),

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use super::driver::Scratch;
+use super::workdir::WorkDir;
 use super::{Changes, ModuleSource, Pins, PlannedOutput, Redactor, State};
 
 /// By name. Those that the module doesn't declare are left out when the engine runs.
@@ -57,6 +58,8 @@ pub(super) struct SavedPlan {
     pub folder: TempDir,
     /// The engine applies a plan only to the lineage and serial that it was made from.
     pub state: State,
+    /// It may hold files that the plan has written.
+    pub made_in: Arc<WorkDir>,
     pub _scratch: Arc<Scratch>,
 }
 

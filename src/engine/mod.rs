@@ -17,11 +17,16 @@ mod plan;
 pub mod process;
 mod prune;
 mod redact;
+mod relocation;
+mod slot;
 mod source;
 mod standalone;
 mod state;
+mod tfvars;
 mod transcript;
 mod value;
+mod workdir;
+mod workplace;
 
 pub use binary::{Engine, Kind, NotInstalled};
 pub use commands::{STATE_FILE, Turn};

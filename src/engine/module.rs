@@ -1,4 +1,5 @@
 //! Initialised modules, cached by content. A module is built aside and moved into place whole, then only read.
+//! Only `init` runs here. Other commands get its files in the cluster's working folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -16,16 +17,27 @@ use super::binary::fingerprint;
 use super::host::Plugin;
 use super::pins::LOCK_FILE;
 use super::process::{self, Stakes, Transcript};
+use super::slot::{Entries, Entry};
+use super::workdir::files_below;
 use super::{Engine, ModuleSource, Pins, Redactor, is_configuration};
 use crate::files::{self, Folders, digest};
 
 const MANIFEST: &str = ".hullctl-module.json";
+const DATA: &str = ".terraform";
 const PLUGINS: &str = ".terraform/providers";
 const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
 
-/// The working directory of one version of one cluster's module.
+/// One version of one cluster's module, initialised.
 pub struct Module {
+    /// The root module's folder in the cache.
     pub dir: PathBuf,
+    /// The provider's folder around it.
+    top: PathBuf,
+    pub(super) source: ModuleSource,
+    /// Changes with the templates, the engine, the plugins and each `init`.
+    pub(super) id: String,
+    /// The same for every root module of one version of the templates.
+    pub(super) templates_id: String,
     pub(super) manifest: Manifest,
     /// Keeps pruning away.
     _in_use: File,
@@ -34,7 +46,7 @@ pub struct Module {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub pins: Pins,
-    /// Binaries are relative to the working directory.
+    /// Binaries are relative to the root module's folder.
     pub plugins: Vec<Plugin>,
     /// Every identifier in the sources, and so every type that they use.
     pub words: BTreeSet<String>,
@@ -57,6 +69,34 @@ impl Module {
     pub(super) fn is_untouched(&self) -> bool {
         plugin_files(&self.dir).is_ok_and(|now| now == self.manifest.verified)
     }
+
+    /// What `init` has made, by its path within the provider's folder. The plugins stay in the cache.
+    pub(super) fn initialised_files(&self) -> Result<Entries> {
+        let plugins = self.dir.join(PLUGINS);
+        let made = files_below(&self.dir.join(DATA)).filter(|path| !path.starts_with(&plugins));
+        let copy = |path: PathBuf| Ok((path.strip_prefix(&self.top)?.to_owned(), Entry::read(&path)?));
+        let mut entries = made.map(copy).collect::<Result<Entries>>()?;
+        let root = Path::new(&self.source.root);
+        entries.insert(root.join(LOCK_FILE), Entry::text(self.pins().to_lock_file()?));
+        entries.extend(plugins.exists().then(|| (root.join(PLUGINS), Entry::Link(plugins))));
+        Ok(entries)
+    }
+
+    /// hullctl 0.2 ran engines in the cache. What modules wrote there may be secret, and may still be needed.
+    pub(super) fn move_strays_to(&self, top: &Path) -> Result<()> {
+        for path in files_below(&self.top).filter(|path| !path.starts_with(self.dir.join(DATA))) {
+            let name = path.strip_prefix(&self.top)?;
+            let is_template = self.source.files.contains_key(&*name.to_string_lossy());
+            if !(is_template || name == MANIFEST || name.ends_with(LOCK_FILE)) {
+                if !top.join(name).exists() {
+                    files::create_folder(top.join(name).parent().unwrap_or(top))?;
+                    std::fs::copy(&path, top.join(name)).with_context(|| format!("can't move {}", path.display()))?;
+                }
+                std::fs::remove_file(&path)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl ModuleCache<'_> {
@@ -78,28 +118,30 @@ impl ModuleCache<'_> {
     /// Runs `init`, which also verifies each plugin against `pins`. The caller holds the lock.
     pub async fn build(&self, source: &ModuleSource, pins: &Pins, stop: &CancellationToken) -> Result<Module> {
         let staging = files::temporary_folder(&self.folders.cache.join("modules"), "staging-")?;
-        source.write_to(staging.path())?;
-        let dir = staging.path().join(&source.root);
+        self.engine.choose_version_below(staging.path())?;
+        let top = staging.path().join("provider");
+        source.write_to(&top)?;
         let mut wanted = source.file(LOCK_FILE).map(Pins::parse).transpose()?.unwrap_or_default();
         wanted.extend(pins);
-        self.install(source, &wanted, staging.path(), stop).await?;
+        source.committed_pins().for_each(|committed| wanted.add_checksums(&committed));
+        self.install(source, &wanted, &top, stop).await?;
 
-        let manifest = Manifest::of(&dir, staging.path())?;
+        let manifest = Manifest::of(&top.join(&source.root), &top)?;
         let target = self.home(source).join(&digest(serde_json::to_vec(&manifest.pins)?)[..16]);
-        files::write(&staging.path().join(MANIFEST), &serde_json::to_vec(&manifest)?)?;
+        files::write(&top.join(MANIFEST), &serde_json::to_vec(&manifest)?)?;
         files::create_folder(&self.home(source))?;
         if target.join(MANIFEST).exists() {
-            // Keep the working directory, in which units may have written files, and renew only its own.
+            // Other runs may be using it, so only what is damaged and what `init` has made are renewed.
             source.write_to(&target)?;
-            let plugins = Path::new(&source.root).join(".terraform");
-            let _ = std::fs::remove_dir_all(target.join(&plugins));
-            if staging.path().join(&plugins).exists() {
-                std::fs::rename(staging.path().join(&plugins), target.join(&plugins))?;
+            let data = Path::new(&source.root).join(DATA);
+            let _ = std::fs::remove_dir_all(target.join(&data));
+            if top.join(&data).exists() {
+                std::fs::rename(top.join(&data), target.join(&data))?;
             }
-            files::write(&target.join(MANIFEST), &serde_json::to_vec(&manifest)?)?;
+            files::write_atomically(&target.join(MANIFEST), &serde_json::to_vec(&manifest)?)?;
         } else {
             let _ = std::fs::remove_dir_all(&target);
-            std::fs::rename(staging.path(), &target)?;
+            std::fs::rename(&top, &target)?;
         }
         open(&target, source)
     }
@@ -130,6 +172,8 @@ impl ModuleCache<'_> {
         let mut failure = transcript.failure(&self.folders.logs(), "init", &Redactor::default());
         if failure.message.contains("locked provider") {
             failure.message += "\nThe cluster keeps its plugin versions until `hullctl converge --upgrade-plugins`.";
+        } else if failure.message.contains("checksums") {
+            failure.message += &checksum_advice(self.engine, source, pins);
         }
         Err(failure).with_context(|| format!("can't initialise the module {}", source.root))
     }
@@ -156,6 +200,24 @@ impl ModuleCache<'_> {
         let key = digest(format!("{} {} {kind} {version}", self.cluster_uuid, source.digest));
         self.folders.cache.join("modules").join(&key[..32])
     }
+}
+
+fn checksum_advice(engine: &Engine, source: &ModuleSource, pins: &Pins) -> String {
+    let mut advice = format!(
+        "\nIf the cluster was built on another platform, run `{} providers lock -platform=OS_ARCH` for this one in the \
+         templates' folder {}, and commit its {LOCK_FILE}.",
+        engine.kind, source.root
+    );
+    for (address, committed) in source.committed_pins().flat_map(|committed| committed.0) {
+        if let Some(pin) = pins.0.get(&address).filter(|pin| pin.version != committed.version) {
+            advice += &format!(
+                "\nThe committed checksums of {address} are for {}, but the cluster keeps {} until \
+                 `hullctl converge --upgrade-plugins`.",
+                committed.version, pin.version
+            );
+        }
+    }
+    advice
 }
 
 /// Links into `dir` the pinned packages that the plugin cache has, for `init` to verify. Returns their addresses.
@@ -186,7 +248,15 @@ fn open(folder: &Path, source: &ModuleSource) -> Result<Module> {
     home.lock_shared()?;
     home.set_modified(SystemTime::now())?;
     let manifest = serde_json::from_slice(&std::fs::read(folder.join(MANIFEST))?)?;
-    Ok(Module { dir: folder.join(&source.root), manifest, _in_use: home })
+    Ok(Module {
+        dir: folder.join(&source.root),
+        top: folder.to_owned(),
+        id: format!("{} {}", folder.display(), fingerprint(&folder.join(MANIFEST))?),
+        templates_id: digest(serde_json::to_vec(&source.shared_files().collect::<Vec<_>>())?),
+        source: source.clone(),
+        manifest,
+        _in_use: home,
+    })
 }
 
 impl Manifest {

@@ -56,6 +56,17 @@ impl Pins {
         self.0.extend(newer.0.clone());
     }
 
+    /// Adds the checksums that `other` has for the very versions that are pinned here, such as another platform's.
+    pub(super) fn add_checksums(&mut self, other: &Pins) {
+        for (address, pin) in &mut self.0 {
+            if let Some(same) = other.0.get(address).filter(|same| same.version == pin.version) {
+                pin.hashes.extend_from_slice(&same.hashes);
+                pin.hashes.sort();
+                pin.hashes.dedup();
+            }
+        }
+    }
+
     /// Carries versions over from the other engine. Each registry has its own builds, so checksums stay behind.
     pub(super) fn for_engine(&self, engine: Kind) -> Self {
         let mut pins = self.clone();

@@ -22,6 +22,7 @@ pub(super) fn cache(folders: &Folders) {
         remove_unused(&folders.cache.join(folder), KEEP);
     }
     remove_unused(&folders.logs(), KEEP);
+    remove_unused(&folders.working(), KEEP);
 
     let links = WalkDir::new(folders.cache.join("modules")).into_iter().flatten();
     let in_use: Vec<PathBuf> = links.filter_map(|entry| std::fs::read_link(entry.path()).ok()).collect();

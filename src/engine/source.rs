@@ -11,8 +11,8 @@ use hcl::edit::Span;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::Pins;
 use super::pins::LOCK_FILE;
+use super::{Pins, tfvars};
 use crate::error::fail;
 use crate::files;
 
@@ -84,6 +84,27 @@ impl ModuleSource {
     /// A file of the root module.
     pub fn file(&self, name: &str) -> Option<&[u8]> {
         self.files.get(&format!("{}/{name}", self.root)).map(|file| file.content.as_slice())
+    }
+
+    /// The files that are the same for whichever root module runs.
+    pub(super) fn shared_files(&self) -> impl Iterator<Item = (&String, &SourceFile)> {
+        let is_in_a_module = |name: &str| {
+            let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
+            directly_in(folder, &self.files).any(|(path, _)| is_configuration(path))
+        };
+        let is_one_modules = move |name: &str| name.ends_with(LOCK_FILE) || tfvars::is_read_unasked(name);
+        self.files.iter().filter(move |(name, _)| !(is_one_modules(name) && is_in_a_module(name)))
+    }
+
+    /// The root module's variable files that the engine reads by itself.
+    pub(super) fn variable_files(&self) -> impl Iterator<Item = (&String, &SourceFile)> {
+        directly_in(&self.root, &self.files).filter(|(name, _)| tfvars::is_read_unasked(name))
+    }
+
+    /// What each lock file in the provider's folder holds, of those that can be read.
+    pub(super) fn committed_pins(&self) -> impl Iterator<Item = Pins> {
+        let lock_files = self.files.iter().filter(|(name, _)| name.ends_with(LOCK_FILE));
+        lock_files.filter_map(|(_, file)| Pins::parse(&file.content).ok())
     }
 
     /// The same module, tied to these plugin versions.

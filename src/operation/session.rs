@@ -165,7 +165,8 @@ impl Session {
     /// Offers to download OpenTofu if that is missing and would do.
     async fn find_engine(&self, recorded: Option<Kind>) -> Result<Engine> {
         let (folders, stop, version) = (&self.driver.folders, self.shutdown.token(), fetch::VERSION);
-        let find = || Engine::find(self.engine.as_deref(), recorded, folders);
+        let project = self.address.as_ref().map_or(std::path::Path::new("."), |address| &address.dir);
+        let find = || Engine::find_for(project, self.engine.as_deref(), recorded, folders);
         let (missing, mirror) = match (find().await, &self.download.mirror) {
             (Err(error), Some(mirror)) if error.downcast_ref().is_some_and(NotInstalled::tofu_would_do) => {
                 (error, mirror)

@@ -267,6 +267,7 @@ impl Executor for LocalExecutor {
 
     async fn collect(&self, ledger: &LockedLedger, patience: Duration, stop: &CancellationToken) -> Result<()> {
         ledger.check_unclaimed()?;
+        self.driver.intend_to_apply()?;
         let deadline = tokio::time::Instant::now() + patience;
         let folders: Vec<_> = std::fs::read_dir(&self.applies).into_iter().flatten().flatten().collect();
         for entry in folders {

@@ -312,7 +312,11 @@ async fn a_converge_applies_a_checks_very_plans_unless_they_are_stale() {
         operation::converge_checked(&session, &cluster, &Options { yes: true, ..Options::default() }, checked).await
     });
     assert_eq!(converge.await.unwrap().status, Status::InSync);
-    assert_eq!(project.read("calls"), "plan\napply\n", "the worker is planned again, and the master only applied");
+    assert_eq!(
+        project.read("calls"),
+        "version\nplan\napply\n",
+        "the worker is planned again, and the master only applied"
+    );
     project.assert_in_sync();
 }
 

@@ -48,6 +48,8 @@ fn write_script(project: &Project, name: &str, body: &str) {
 /// The engine's runs since the last call, sorted.
 fn engine_runs(project: &Project) -> Vec<String> {
     let mut runs: Vec<_> = project.read("engine.log").lines().map(str::to_owned).collect();
+    // A script may be a version manager's, and so each command asks it.
+    runs.retain(|run| run != "version");
     project.write("engine.log", "");
     runs.sort();
     runs

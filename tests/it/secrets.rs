@@ -64,6 +64,9 @@ fn assert_private(project: &Project) {
         for entry in walkdir::WalkDir::new(project.path(folder)).into_iter().flatten() {
             // A running command's drafts come and go.
             let Ok(metadata) = std::fs::symlink_metadata(entry.path()) else { continue };
+            if metadata.is_symlink() {
+                continue;
+            }
             let wanted = if metadata.is_dir() { 0o700 } else { 0o600 };
             assert_eq!(metadata.permissions().mode() & 0o777, wanted, "{}", entry.path().display());
         }

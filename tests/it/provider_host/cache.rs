@@ -16,6 +16,7 @@ on_both_engines!(
     a_module_gets_only_the_plugins_that_it_uses,
     a_plugin_that_only_the_state_names_still_deletes_its_resources,
     a_changed_plugin_is_refused,
+    a_committed_lock_file_adds_another_platforms_checksums,
     plugin_versions_stay_until_they_are_upgraded,
     a_plugin_that_cannot_start_under_the_host_runs_the_stock_way,
     an_engine_that_cannot_attach_runs_the_stock_way,
@@ -152,6 +153,32 @@ fn a_changed_plugin_is_refused(engine: &str) {
     }
     std::fs::copy(real_plugin(), &plugin).unwrap();
     project.run("check").exits(0).never_says(NOTICE);
+}
+
+fn a_committed_lock_file_adds_another_platforms_checksums(engine: &str) {
+    let project = with_own_mirror(engine).bootstrapped();
+    // To an engine, another platform's package is one with other bytes.
+    let plugin = binary(engine, "1.0.0");
+    write_script(&project, &plugin, &format!("exec '{}'", real_plugin().display()));
+    project.remove(CACHE);
+    project.run("check").exits(1).says(&format!("run `{engine} providers lock -platform=OS_ARCH`"));
+
+    let lock = format!("cd templates/own/node; {engine} providers lock -fs-mirror=../../../mirror");
+    project.shell(&lock).exits(0);
+    let name = "templates/own/node/.terraform.lock.hcl";
+    let committed = project.read(name);
+    project.write(name, &committed.replace("1.0.0", "1.1.0"));
+    project.run("check").exits(1).says("are for 1.1.0, but the cluster keeps 1.0.0");
+    project.write(name, &committed);
+    project.run("converge --yes").exits(0);
+
+    // The cluster now has both.
+    project.remove(name);
+    for _platform in 0..2 {
+        project.remove(CACHE);
+        project.assert_in_sync();
+        publish(&project, engine, "1.0.0");
+    }
 }
 
 fn plugin_versions_stay_until_they_are_upgraded(engine: &str) {

@@ -142,8 +142,8 @@ fn many_plugins_functions_paths_moves_and_imports(engine: &str) {
             project.write(&format!("templates/own/{name}"), text);
         }
         let created = Trace::of(&project, "bootstrap --yes", switch);
-        let cache = project.tree("home/.cache/hullctl/modules");
-        let copy = cache.iter().find(|(path, _)| path.ends_with("node/out/demo-worker-0.txt"));
+        let working = project.tree("home/.local/state/hullctl/modules");
+        let copy = working.iter().find(|(path, _)| path.ends_with("node/out/demo-worker-0.txt"));
         assert_eq!(copy.unwrap().1, b"seed");
 
         project.write("templates/own/node/history.tf", AFTER);
