@@ -136,7 +136,8 @@ impl State {
         let attributes = instances.flat_map(|instance| {
             items(&instance["sensitive_attributes"]).map(|path| items(path).fold(&instance["attributes"], follow))
         });
-        attributes.cloned().chain(self.output_values(true).into_values()).collect()
+        let named = items(&document["resources"]).flat_map(secrets_by_name);
+        attributes.chain(named).cloned().chain(self.output_values(true).into_values()).collect()
     }
 
     /// By address, the texts that managed objects have in a top-level attribute.
@@ -171,6 +172,17 @@ impl State {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// An older engine, such as Terraform 1.5, doesn't note in a state what a plugin's schema calls sensitive.
+fn secrets_by_name(resource: &Value) -> impl Iterator<Item = &Value> {
+    let is_secret = |name: &str| {
+        name == "result" && resource["type"] == "random_password"
+            || name.starts_with("private_key")
+            || ["password", "secret", "token"].iter().any(|word| name.ends_with(word))
+    };
+    let attributes = items(&resource["instances"]).filter_map(|instance| instance["attributes"].as_object()).flatten();
+    attributes.filter(move |(name, _)| is_secret(name)).map(|(_, value)| value)
 }
 
 fn follow<'a>(value: &'a Value, step: &Value) -> &'a Value {
@@ -258,5 +270,17 @@ mod tests {
     fn format_3_keeps_its_outputs_in_the_first_module() {
         let state = json!({"version": 3, "serial": 1, "modules": [{"outputs": {"ip": {"value": "10.0.0.1"}}}]});
         assert_eq!(State::parse(state.to_string()).unwrap().output_values(false)["ip"], "10.0.0.1");
+    }
+
+    #[test]
+    fn a_password_is_sensitive_also_where_the_engine_has_not_noted_that() {
+        let resource = |kind, attributes| json!({"mode": "managed", "type": kind, "name": "a", "instances": [{"attributes": attributes}]});
+        let resources = [
+            resource("random_password", json!({"result": "one"})),
+            resource("random_string", json!({"result": "plain"})),
+            resource("tls_private_key", json!({"private_key_pem": "two", "public_key_pem": "plain"})),
+        ];
+        let state = State::parse(json!({"version": 4, "serial": 1, "resources": resources}).to_string()).unwrap();
+        assert_eq!(state.sensitive_values(), ["one", "two"]);
     }
 }
