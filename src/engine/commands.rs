@@ -14,7 +14,7 @@ use super::job::SavedPlan;
 use super::module::Module;
 use super::process::{self, Stakes, Transcript};
 use super::workdir::{Contents, Visit, WorkDir, remove_states};
-use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State};
+use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State, errored};
 use crate::error::Coded;
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -125,8 +125,9 @@ impl Driver {
             command.arg("-var-file").arg(saved.folder.path().join(VARIABLES_FILE));
         }
         command.arg(saved.folder.path().join(PLAN_FILE));
+        errored::prepare(&visit.dir, &saved.state, folder)?;
         let transcript = process::run(command, folder, Stakes::State, stop, on_event).await?;
-        rescue(&visit.dir, &saved.state, &folder.join(STATE_FILE))?;
+        errored::rescue(folder, &saved.state, &folder.join(STATE_FILE))?;
         Ok(transcript)
     }
 
@@ -156,9 +157,10 @@ impl Driver {
         let (_module, before, visit) = self.visit_alone(job, folder, stop).await?;
         let mut command = self.plain_command(&visit.dir, job);
         command.args(args);
+        errored::prepare(&visit.dir, &before, folder)?;
         let status = process::run_attached(command, folder, stop).await;
         remove_states(&visit.dir);
-        rescue(&visit.dir, &before, &folder.join(STATE_FILE)).and(status)
+        errored::rescue(folder, &before, &folder.join(STATE_FILE)).and(status)
     }
 
     /// The job's state as this engine can use it, or the start of a new one.
@@ -256,17 +258,4 @@ fn refreshed_state(plan_file: &Path) -> Result<State> {
         anyhow::bail!("the archive has no entry `tfstate`")
     };
     read().context("can't read the refreshed state from the engine's plan")
-}
-
-/// Puts in its place a final state that the engine could write only to its working directory. All of a module's
-/// units share that file's name, so only its lineage tells whose it is.
-pub(super) fn rescue(dir: &Path, before: &State, place: &Path) -> Result<()> {
-    let file = dir.join("errored.tfstate");
-    let state = std::fs::read(&file).ok().and_then(|bytes| State::parse(bytes).ok());
-    if let Some(state) = state.filter(|state| state.lineage() == before.lineage()) {
-        files::write_atomically(place, state.bytes())
-            .with_context(|| format!("the newest state is in {}: keep it with `hullctl state push`", file.display()))?;
-        std::fs::remove_file(file)?;
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@ mod binary;
 mod commands;
 mod driver;
 mod environment;
+pub(crate) mod errored;
 mod events;
 pub mod fetch;
 pub mod host;

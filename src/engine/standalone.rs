@@ -6,10 +6,9 @@ use std::process::Stdio;
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::rescue;
 use super::pins::LOCK_FILE;
 use super::process::{self, Stakes, Transcript};
-use super::{Engine, Event, Pins, State};
+use super::{Engine, Event, Pins, State, errored};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -51,8 +50,9 @@ impl Standalone {
             return process::run(command, &self.output, Stakes::None, stop, on_event).await;
         }
         let before = State::parse(std::fs::read(&self.state)?)?;
+        errored::prepare(&self.module, &before, &self.output)?;
         let transcript = process::run(command, &self.output, Stakes::State, stop, on_event).await?;
-        rescue(&self.module, &before, &self.state)?;
+        errored::rescue(&self.output, &before, &self.state)?;
         Ok(transcript)
     }
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Control, Executor, StateFile, StateSaver};
 use crate::engine::process::{self, Transcript};
-use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, State};
+use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, State, errored};
 use crate::error::{Code, Coded, and_saved, fail};
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -193,8 +193,9 @@ impl LocalExecutor {
 
     /// Takes over the folder of an apply whose hullctl died, or could not save.
     async fn pick_up(&self, ledger: &LockedLedger, unit: &str, folder: &Path) -> Result<()> {
-        let (first, last) = (read_state(folder, FIRST_STATE), read_state(folder, STATE_FILE));
-        let changed = last.filter(|last| Some(last) != first.as_ref());
+        let first = read_state(folder, FIRST_STATE);
+        first.iter().try_for_each(|first| errored::rescue(folder, first, &folder.join(STATE_FILE)))?;
+        let changed = read_state(folder, STATE_FILE).filter(|last| Some(last) != first.as_ref());
         let id = std::fs::read_to_string(folder.join(JOURNAL_ID)).unwrap_or_default();
         let stored = ledger.unit(unit);
         let is_behind = |last: &State| stored.state.as_ref().is_some_and(|stored| stored.serial() > last.serial());

@@ -2,7 +2,8 @@
 
 use rustix::process::Signal;
 
-use crate::support::project::{Project, first_engine, on_both_engines, wait_until};
+use crate::support::gates::id_in;
+use crate::support::project::{Project, first_engine, on_both_engines, on_path, wait_until};
 
 on_both_engines!(
     #[ignore = "needs the random plugin"]
@@ -83,4 +84,45 @@ fn watch_keeps_few_logs_of_a_plan_that_keeps_failing() {
     running.signal(Signal::TERM);
     running.wait().says("It is broken.");
     assert_eq!(project.tree(LOGS).len(), 5);
+}
+
+/// While the file `full` is there, the engine's applies end as those that can write their state only to `errored.tfstate`.
+#[test]
+fn an_errored_state_is_used_once_also_after_hullctl_was_killed() {
+    const MASTER: &str = "demo-master-0";
+    let mut project = Project::gated(first_engine(), 1, 0, "");
+    let real = on_path(first_engine()).unwrap().display().to_string();
+    let script = format!(
+        r#"[ "$1" = apply ] && [ -e {{dir}}/full ] || exec {real} "$@"
+        pwd >{{dir}}/engine-dir; cp "$6" {{dir}}/copy; : >"$6"
+        {real} "$1" "$2" "$3" "$4" "$5" {{dir}}/copy "$7"; cp {{dir}}/copy errored.tfstate; exit 1"#
+    );
+    project.write_script("engine", &script);
+    project.env.insert("HULLCTL_ENGINE".into(), project.path("engine").display().to_string());
+    let project = project.bootstrapped();
+    let converge = "converge --yes --allow-destructive --lock-timeout 4m";
+    let machine = |state: &serde_json::Value| id_in(state, "machine").unwrap().to_owned();
+    let errored_machine = || machine(&serde_json::from_str(&project.read("copy")).unwrap());
+    let any_is_left = || project.tree("home").keys().any(|path| path.ends_with("errored.tfstate"));
+
+    project.write("full", "");
+    project.edit("master-1", "master-2");
+    project.run(converge).exits(1);
+    assert_eq!((machine(&project.pulled(MASTER)), any_is_left()), (errored_machine(), false));
+
+    project.edit("master-2", "master-3");
+    let killed = project.held_at(MASTER, converge);
+    killed.signal(Signal::KILL);
+    killed.wait();
+    project.remove("full");
+    project.release(MASTER);
+    project.run(converge).exits(0).says("saving the state that an earlier run left");
+    assert_eq!((machine(&project.pulled(MASTER)), any_is_left()), (errored_machine(), false));
+
+    // As one that the operator has pushed, and left where it was.
+    project.write(&format!("{}/errored.tfstate", project.read("engine-dir").trim()), &project.read("copy"));
+    project.edit("master-3", "master-4");
+    project.run(converge).exits(0);
+    assert!(machine(&project.pulled(MASTER)) != errored_machine() && !any_is_left());
+    assert_eq!(project.creations(MASTER), 4);
 }

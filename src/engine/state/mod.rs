@@ -274,7 +274,8 @@ mod tests {
 
     #[test]
     fn a_password_is_sensitive_also_where_the_engine_has_not_noted_that() {
-        let resource = |kind, attributes| json!({"mode": "managed", "type": kind, "name": "a", "instances": [{"attributes": attributes}]});
+        let resource =
+            |kind, own| json!({"mode": "managed", "type": kind, "name": "a", "instances": [{"attributes": own}]});
         let resources = [
             resource("random_password", json!({"result": "one"})),
             resource("random_string", json!({"result": "plain"})),
