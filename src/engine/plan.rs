@@ -149,6 +149,14 @@ impl fmt::Display for Action {
     }
 }
 
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action, self.address)?;
+        let names: Vec<_> = self.attributes.iter().map(|attribute| attribute.name.as_str()).collect();
+        if names.is_empty() { Ok(()) } else { write!(f, " ({})", names.join(", ")) }
+    }
+}
+
 impl Change {
     /// A change that touches nothing but the named attributes.
     pub fn plain(address: String, action: Action, attributes: Vec<String>) -> Self {

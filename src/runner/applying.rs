@@ -97,11 +97,12 @@ impl Runner {
         if self.rules().machine.has_vanished(after.job.state.as_ref(), &after.plan.changes) {
             fail!(NotReady, "its machine has vanished right after the change. The same command makes a new one.");
         }
-        let recurring = &after.disturbing_changes(self.rules()) & &applied.disturbing_changes(self.rules());
-        for (unit, change) in recurring.iter().map(|change| (self.name(), change)) {
+        let (unit, mut recurring) = (self.name(), after.disturbing_changes(self.rules()));
+        recurring.retain(|aim, _| applied.disturbing_changes(self.rules()).contains_key(aim));
+        for change in recurring.values() {
             tracing::warn!(unit, "{unit}: this change came back right after it was applied: {change}.");
         }
-        Ok(recurring)
+        Ok(recurring.into_keys().collect())
     }
 
     /// Starts the machine that `planned` has found off, and returns a plan that has seen it run.

@@ -242,9 +242,11 @@ impl CheckRunner {
             let same_variables = !old.common_with(&new).has(|part| *part == PlanValue::Unknown);
             let same_templates = record.inputs.module == job.module.id_with(Some(&plan.pins));
             let disturbing = assessment.disturbing_changes(self.rules());
+            recurs = same_variables
+                && same_templates
+                && !disturbing.is_empty()
+                && disturbing.keys().all(|aim| record.recurring.contains(aim));
             assessment.proposal.from_new_templates = record.complete && same_variables && !same_templates;
-            recurs =
-                same_variables && same_templates && !disturbing.is_empty() && disturbing.is_subset(&record.recurring);
         }
         Ok(UnitPlan { assessment, recurs, ..planned })
     }

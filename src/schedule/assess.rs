@@ -1,9 +1,12 @@
 //! The one assessment of a unit: from its facts and its plan, what is to be done to it and how it is.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+
+use serde_json::json;
 
 use super::{Class, Proposal, ProviderRules, Refusal};
 use crate::engine::{Action, Attribute, Change, Changes, Detail, PlanValue, Reason, State};
+use crate::files::digest;
 use crate::store::{NodeAction, StoredUnit};
 
 /// All that is known of a unit without a plan.
@@ -134,17 +137,15 @@ impl Assessment {
             && updates.any(|(change, _)| rules.disturbs(change) && !is_left(&change.address))
     }
 
-    /// Its changes that disturb a machine, named so that they are known when they come again.
-    pub fn disturbing_changes(&self, rules: &ProviderRules) -> BTreeSet<String> {
-        let changes = self.proposal.changes.iter().filter(|(change, class)| {
-            *class > Class::Harmless && rules.disturbs(change) && change.reason != Some(Reason::Requested)
-        });
-        let name = |(change, _): &(Change, Class)| {
-            let attributes: String =
-                change.attributes.iter().map(|attribute| format!(" ({})", attribute.name)).collect();
-            format!("{} {}{attributes}", change.action, change.address)
+    /// Its changes that disturb a machine, each under a digest of what it aims at, by which it is known again.
+    pub fn disturbing_changes(&self, rules: &ProviderRules) -> BTreeMap<String, &Change> {
+        let disturbs = |change: &&Change| rules.disturbs(change) && change.reason != Some(Reason::Requested);
+        let aim = |change: &Change| {
+            let values: Vec<_> = change.attributes.iter().map(|one| (&one.name, change.after.get(&one.name))).collect();
+            digest(json!([change.address, change.action, values]).to_string())
         };
-        changes.map(name).collect()
+        let changes = self.proposal.changes.iter().filter(|(_, class)| *class > Class::Harmless);
+        changes.map(|(change, _)| change).filter(disturbs).map(|change| (aim(change), change)).collect()
     }
 }
 
@@ -208,7 +209,7 @@ impl Facts<'_> {
     fn start(&self, address: &str, state: &str) -> Change {
         let power = self.rules.power.as_ref().expect("only `power` tells that a machine is off");
         let (name, running) = (power.attribute.clone(), power.running.first().cloned().unwrap_or_default());
-        let side = |state: &str| PlanValue::from(&serde_json::json!({&name: state}));
+        let side = |state: &str| PlanValue::from(&json!({&name: state}));
         let detail = Detail { path: name.clone(), before: state.to_owned(), after: running.clone() };
         Change {
             attributes: vec![Attribute { name: name.clone(), detail: Some(detail) }],
@@ -251,8 +252,13 @@ impl Facts<'_> {
         let has_failed = record.is_some_and(|record| record.attempt.is_some() && !record.attempt_is_harmless);
         let is_gone = self.rules.machine.has_vanished(self.state, changes)
             || has_failed && self.rules.machine.is_missing(self.state);
-        // An empty plan after a failed change proves nothing. A machine that is seen running does.
-        let is_seen_running = is_planned && self.rules.power.is_some() && self.disturbance(changes).is_none();
+        // An empty plan after a failed change proves nothing. A machine that is seen running does, if the change is
+        // through or has not reached it.
+        let awaits_change = |one: &Change| {
+            self.rules.machine.includes(&one.address) && one.action != Action::Create && !one.clears_a_remnant()
+        };
+        let is_whole = self.disturbance(changes).is_none() || changes.resources.iter().any(awaits_change);
+        let is_seen_running = is_planned && self.rules.power.is_some() && is_whole;
         let awaits_readiness = self.hooks != HookUse::None && record.is_some_and(|record| record.never_ready);
         match finding {
             _ if is_off || was_off || is_gone => Health::Down,
@@ -268,7 +274,6 @@ impl Facts<'_> {
 mod tests {
     use Health::{Doubtful, Down, Unknown, Up};
     use Work::{Create, Disrupt, Finish, Remove, Start, Update};
-    use serde_json::json;
 
     use super::*;
     use crate::config::Power;
@@ -364,7 +369,9 @@ mod tests {
             ("failed blind", None, &[Update], Doubtful),
             ("failed blind tag", harmless, &[Update], Doubtful),
             ("failed unselected", None, &[Update], Doubtful),
-            ("failed resize", disruptive, &[Disrupt], Doubtful),
+            ("failed resize", disruptive, &[Disrupt], Up),
+            ("failed resize blind", disruptive, &[Disrupt], Doubtful),
+            ("failed replace tainted", destructive, &[Disrupt], Doubtful),
             ("failed-harmlessly blind tag", harmless, &[Update], Up),
             ("pending hooks", None, &[Finish], Doubtful),
             ("pending", None, &[Update], Up),

@@ -101,7 +101,7 @@ pub struct UnitRecord {
     /// A digest of the cloud config's template as it was when the machine was made, if that is known.
     #[serde(default)]
     pub cloud_config: Option<String>,
-    /// The disruptive changes that were planned again right after they had been applied.
+    /// Digests of the disruptive changes that were planned again right after they had been applied.
     #[serde(default)]
     pub recurring: BTreeSet<String>,
 }

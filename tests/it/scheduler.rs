@@ -193,11 +193,7 @@ impl Simulation {
             .map(|_| self.converge(file, &allowing_all()))
             .take_while(|one| one.status != Status::InSync)
             .collect();
-        assert!(
-            reports.len() < 9,
-            "reruns don't converge: {:?}",
-            (&reports[8].error, self.means, &self.cloud.world().objects)
-        );
+        assert!(reports.len() < 9, "reruns don't converge: {:?}", (&reports[8].error, self.means, &reports[8].units));
         assert_eq!(self.check(file).status, Status::InSync);
         let world = self.cloud.world();
         assert_eq!(

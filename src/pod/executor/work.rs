@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::mailbox::Mailbox;
 use super::protocol::{Answer, Done, Failure, Order, Setup, Task, Work, module_letter};
-use crate::engine::{Change, Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
+use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
 use crate::error::{Code, Coded, OrCode, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Event, Executor, LocalExecutor, Operator};
@@ -162,12 +162,8 @@ impl Workshop {
 
 /// A Pod plans again, since a saved plan doesn't travel.
 fn check_within(planned: &Changes, approved: &Changes) -> Result<()> {
-    let describe = |Change { action, address, attributes, .. }: &Change| {
-        let names: Vec<_> = attributes.iter().map(|attribute| attribute.name.as_str()).collect();
-        let names = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
-        format!("\n  {action} {address}{names}")
-    };
-    let lines: String = changes_beyond(&planned.resources, &approved.resources).into_iter().map(describe).collect();
+    let beyond = changes_beyond(&planned.resources, &approved.resources);
+    let lines: String = beyond.into_iter().map(|change| format!("\n  {change}")).collect();
     if !lines.is_empty() {
         fail!(
             Refused,
