@@ -152,7 +152,11 @@ impl Engine {
             return Ok(engine);
         }
         let engine = match chosen {
-            Some(chosen) => chosen.held_to_its_version(folders).await?,
+            Some(chosen) => match chosen.held_to_its_version(folders).await? {
+                // Its choice outside the project may change at any time.
+                free if !free.is_told_version => return Ok(free),
+                held => held,
+            },
             None => unknown.ask(project).await?,
         };
         write_atomically(&remembered, &serde_json::to_vec(&engine)?)?;
@@ -179,7 +183,7 @@ impl Engine {
 
     /// A shim that passes on to the system's engine may refuse to be told a version, and has no need of it.
     async fn held_to_its_version(self, folders: &Folders) -> Result<Self> {
-        let elsewhere = files::temporary_folder(&folders.scratch(), "")?;
+        let elsewhere = files::temporary_folder(&folders.cache.join("engines"), "")?;
         for is_told_version in [true, false] {
             let engine = Self { is_told_version, ..self.clone() };
             engine.choose_version_below(elsewhere.path())?;

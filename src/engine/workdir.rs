@@ -92,7 +92,9 @@ impl WorkDir {
         let mut verified = self.verified.lock().expect("no holder panics");
         let mut hold = |stamp: &str, version: String, entries: &dyn Fn() -> Result<Entries>| {
             let slot = Slot { folder: &self.top, stamp: self.home.join(stamp) };
-            let lock = slot.try_hold(&version, !verified.contains(&version), &mut may_change, entries)?;
+            // Links go with the engine that they were made for.
+            let verify = !verified.contains(&version) || !links.is_empty() && stamp != TEMPLATES_STAMP;
+            let lock = slot.try_hold(&version, verify, &mut may_change, entries)?;
             verified.extend(lock.is_some().then_some(version));
             Ok::<_, anyhow::Error>(lock)
         };

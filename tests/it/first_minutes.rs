@@ -124,6 +124,7 @@ fn init_without_a_terminal_takes_the_key_and_the_store_from_flags() {
     project.run("init --provider openstack --ssh-key key.pub --state s3://states").exits(0).never_says("has no");
     let file = project.run("validate --print -o json").exits(0).json();
     assert_eq!([&file["settings"]["sshPublicKey"], &file["state"]["store"]], [PUBLIC_KEY, "s3://states"]);
+    project.run("init --provider local --state ./states -f -").exits(0).says("\n  store: states\n");
 }
 
 #[test]

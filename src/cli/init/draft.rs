@@ -141,8 +141,9 @@ impl Draft {
     }
 
     fn zones(&mut self, schema: &Value, required: bool) -> Result<()> {
-        // Where there are regions, zones are usually named after them.
-        let region = self.interview.answer("settings.region").and_then(Value::as_str).unwrap_or_default();
+        // A cloud that insists on zones usually names them after the region.
+        let region =
+            self.interview.answer("settings.region").filter(|_| required).and_then(Value::as_str).unwrap_or_default();
         let example = json!(["a", "b", "c"].map(|letter| format!("{region}{letter}")));
         let zones = json!({
             "type": "array", "minItems": 1, "uniqueItems": true, "examples": [example], "description": schema["description"],

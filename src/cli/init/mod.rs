@@ -11,7 +11,7 @@ use self::draft::{Draft, MARK, STORE};
 use self::interview::{Interview, SSH_KEY};
 use super::global::{App, Global, store_url};
 use super::ui::{Text, counted, print_bytes};
-use crate::config::{ClusterText, Provider};
+use crate::config::{ClusterText, Provider, StoreUrl};
 use crate::error::{Code, OrCode, fail};
 
 /// Write a commented cluster file to begin with
@@ -76,10 +76,17 @@ impl Args {
         let provider = Provider::find(&self.provider, self.templates.as_ref().map(|own| dir.join(own)).as_deref())?;
         // The flag's folder is relative to the current one, and the file's to the file.
         let store = app.global.state.as_deref().map(|url| store_url(url, "--state")).transpose()?;
-        let given = [(SSH_KEY, self.ssh_key.clone()), (STORE, store.map(|url| url.to_string()))];
+        let given = [(SSH_KEY, self.ssh_key.clone()), (STORE, store.map(|url| relative(url, dir)))];
         let given = given.into_iter().filter_map(|(path, answer)| Some((path, answer?))).collect();
         let draft = Draft::new(Interview::new(app.terminal.can_ask(), given));
         draft.cluster(&provider, self.layout.as_deref(), self.prefix.as_deref(), self.templates.as_deref())
+    }
+}
+
+fn relative(store: StoreUrl, dir: &Path) -> String {
+    match &store {
+        StoreUrl::Folder(folder) if folder != dir => folder.strip_prefix(dir).unwrap_or(folder).display().to_string(),
+        _ => store.to_string(),
     }
 }
 
