@@ -5,7 +5,7 @@ use super::global::App;
 use super::ui::conclude;
 use crate::operation::destroy;
 
-/// Delete the workers, then the masters, then the base
+/// Delete all nodes, then the base
 #[derive(clap::Args)]
 #[command(after_help = "\
 It goes by the store's record, and needs only `prefix` and `state` from the file.

@@ -73,6 +73,16 @@ pub struct Global {
         ignore_case = true
     )]
     pub provider_host: Switch,
+    /// Find the unchanged among many nodes with one engine, which is faster
+    #[arg(
+        long,
+        global = true,
+        env = "HULLCTL_BATCH_PLANS",
+        default_value = "on",
+        value_name = "SWITCH",
+        ignore_case = true
+    )]
+    pub batch_plans: Switch,
     /// The format of what goes to standard error; with json, nothing is asked
     #[arg(
         long,
@@ -166,6 +176,7 @@ impl App {
         let hosted = global.provider_host == Switch::On;
         session.operator = self.terminal.clone();
         session.shutdown = self.shutdown()?;
+        session.batch_plans = global.batch_plans == Switch::On;
         session.engine = global.engine.clone();
         let mirror = global.engine_mirror.as_deref().unwrap_or(fetch::RELEASES);
         session.download.mirror = (mirror != "off").then(|| mirror.to_owned());

@@ -15,7 +15,7 @@ use super::module::Module;
 use super::process::{self, Stakes, Transcript};
 use super::workdir::{Contents, Visit, WorkDir, remove_states};
 use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State, errored};
-use crate::error::Coded;
+use crate::error::{Code, Coded};
 use crate::files;
 use crate::shutdown::unless_stopped;
 
@@ -29,7 +29,7 @@ pub type Turn<'a> = SemaphorePermit<'a>;
 
 impl Driver {
     pub async fn turn_to_plan(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
-        Ok(unless_stopped(stop, self.plans.acquire()).await??)
+        Ok(unless_stopped(stop, self.plans.enter()).await??)
     }
 
     pub async fn turn_to_apply(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
@@ -56,6 +56,7 @@ impl Driver {
                 .args(job.destroy.then_some("-destroy"));
             command.arg("-state").arg(&state_file).arg("-var-file").arg(&variables).arg("-out").arg(&plan_file);
             command.args(job.replace.iter().map(|address| format!("-replace={address}")));
+            command.args(job.reading.requests_at_once.map(|most| format!("-parallelism={most}")));
             let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
             if !self.gives_up_host(&module, &transcript) {
                 break transcript;
@@ -175,6 +176,9 @@ impl Driver {
 
     pub fn failure_hiding(&self, redactor: &Redactor, job: &Job, transcript: &Transcript) -> Coded {
         let mut failure = transcript.failure(&self.folders().logs(), &job.unit, redactor);
+        if failure.code == Code::RateLimited {
+            self.plans.narrow_to(self.plans.width() / 2);
+        }
         if transcript.hosted && Trouble::of(&failure.message).is_some() {
             failure.message += "\nThe plugin ran under the provider host, which keeps none of its output. \
                                 To see a crash's trace, run the command with `--provider-host off`.";

@@ -15,6 +15,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::host::{self, Host, Plugin, Purpose, Spec, Trouble};
+use super::limits::PlanGate;
 use super::module::{Module, ModuleCache};
 use super::process::Transcript;
 use super::relocation::Relocation;
@@ -47,7 +48,7 @@ impl DriverOptions {
 pub struct Driver {
     pub(super) engine: Engine,
     pub(super) options: DriverOptions,
-    pub(super) plans: Semaphore,
+    pub(super) plans: PlanGate,
     pub(super) applies: Semaphore,
     pub(super) workplace: Workplace,
     pub(super) relocation: Relocation,
@@ -76,7 +77,7 @@ impl Driver {
         let in_use = File::open(folder.path())?;
         in_use.lock_shared()?;
         Ok(Self {
-            plans: Semaphore::new(options.limits.plans),
+            plans: PlanGate::new(options.limits),
             applies: Semaphore::new(options.limits.applies),
             workplace: Workplace::new(&options.folders, cluster_uuid, folder.path())?,
             relocation: Relocation::new(&options.folders, cluster_uuid),
@@ -207,6 +208,7 @@ impl Driver {
         if unhosted.is_empty() {
             // An engine with plugins of its own needs far more memory.
             self.applies.forget_permits(self.limits().applies.saturating_sub(Limits::fitting(false).applies));
+            self.plans.narrow_to(self.limits().plans);
         }
         if unhosted.insert(module.dir.clone()) {
             let name = module.dir.file_name().unwrap_or_default().display();

@@ -37,6 +37,8 @@ pub struct Reading {
     pub attribute: Option<String>,
     /// Nobody will look at the values of a plan that only creates or only deletes.
     pub outline_is_enough: bool,
+    /// How many objects are refreshed side by side, if not the engine's ten.
+    pub requests_at_once: Option<usize>,
 }
 
 /// A job's changes, with what it takes to apply exactly those.

@@ -1,5 +1,6 @@
 //! The one door to the engine binary: command lines, environment, events, plan and state formats, provider host.
 
+mod batch;
 mod binary;
 mod commands;
 mod driver;

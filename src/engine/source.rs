@@ -16,6 +16,8 @@ use super::{Pins, tfvars};
 use crate::error::fail;
 use crate::files;
 
+/// In the name of a folder that hullctl has added for one root module.
+pub(super) const GENERATED: &str = ".hullctl-";
 const STATE_PLUGINS: &str = "hullctl_state_plugins";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,7 +95,13 @@ impl ModuleSource {
             directly_in(folder, &self.files).any(|(path, _)| is_configuration(path))
         };
         let is_one_modules = move |name: &str| name.ends_with(LOCK_FILE) || tfvars::is_read_unasked(name);
-        self.files.iter().filter(move |(name, _)| !(is_one_modules(name) && is_in_a_module(name)))
+        self.files
+            .iter()
+            .filter(move |(name, _)| !(name.contains(GENERATED) || is_one_modules(name) && is_in_a_module(name)))
+    }
+
+    pub(super) fn generated_files(&self) -> impl Iterator<Item = (&String, &SourceFile)> {
+        self.files.iter().filter(|(name, _)| name.contains(GENERATED))
     }
 
     /// The root module's variable files that the engine reads by itself.

@@ -115,6 +115,8 @@ impl WorkDir {
                 module.move_strays_to(&self.top)?;
             }
             let mut entries = module.initialised_files()?;
+            entries
+                .extend(module.source.generated_files().map(|(name, file)| (name.into(), Entry::File(file.clone()))));
             let files = module.source.variable_files();
             entries.extend(files.map(|(name, file)| (name.into(), Entry::text(tfvars::without(&given, name, file)))));
             entries.extend(links.iter().map(|(name, to)| (Path::new(root).join(name), Entry::Link(to.clone()))));

@@ -12,7 +12,7 @@ use crate::error::{Code, Coded, OrCode, Refusal};
 use crate::runner::{Event, Hooks, Phase, Registry};
 use crate::store::{ClusterRecord, Life, LockedLedger};
 
-/// Deletes the workers, then the masters, then the base, by the store's record. Dropping the future stops it gracefully.
+/// Deletes all nodes, then the base, by the store's record. Dropping the future stops it gracefully.
 pub async fn destroy(session: &Session, options: &Options) -> Report {
     let options = options.clone();
     let command = |session: Session| async move {
@@ -85,8 +85,7 @@ async fn delete(command: Command<'_>, ledger: &LockedLedger, units: &mut [Unit])
         .operator
         .notify(Event::Summary(findings::summary(units.iter(), findings::plan_warnings(units.iter()))));
     approve(command, units.iter_mut().collect()).await?;
-    let wave = |unit: &Unit| unit.node.as_ref().map(|node| node.group == MASTERS);
-    for units in units.chunk_by_mut(|one, other| wave(one) == wave(other)).rev().collect::<Vec<_>>() {
+    for units in units.chunk_by_mut(|one, other| one.node.is_some() == other.node.is_some()).rev().collect::<Vec<_>>() {
         if !apply_all(command, None, units).await {
             return command.check_not_stopped();
         }

@@ -60,8 +60,11 @@ impl Command<'_> {
             step: node.as_ref().map_or(Step::BaseInfrastructure, |(node, _)| Step::of_group(&node.group)),
             unit: name.to_owned(),
         };
-        let reading =
-            Reading { key: record.join_token.clone(), attribute: None, outline_is_enough: self.outline_is_enough() };
+        let reading = Reading {
+            key: record.join_token.clone(),
+            outline_is_enough: self.outline_is_enough(),
+            ..Reading::default()
+        };
         let configure = |builder: RunnerBuilder| {
             let builder = builder.auto_approve(options.yes).destructive(options.destructive).reading(reading);
             let builder = session.savers.iter().cloned().fold(builder, RunnerBuilder::state_saver);

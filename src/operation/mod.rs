@@ -1,6 +1,7 @@
 //! The commands as library calls. They follow a schedule, send events and return a [`Report`].
 
 mod applying;
+mod batching;
 mod bootstrap;
 mod check;
 mod converge;

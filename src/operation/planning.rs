@@ -7,6 +7,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use futures::future::try_join_all;
 
+use super::batching::Batches;
 use super::fleet::{Command, Fleet};
 use super::preflight::Preflight;
 use super::unit::{Found, Unit};
@@ -114,9 +115,20 @@ pub(super) async fn observe_siblings(command: Command<'_>, fleet: &mut Fleet, wa
 
 /// By the base's present outputs. A plan that a unit has already is kept if it still holds.
 pub(super) async fn plan(command: Command<'_>, wanted: Option<&Wanted>, units: Vec<&mut Unit>) -> Result<()> {
+    let to_batch = units.iter().filter(|unit| command.session.batch_plans && unit.plan().is_none());
+    let batches =
+        &Batches::of(to_batch.filter_map(|unit| unit.planner.settled_job(unit.variables(wanted).ok()?)).collect());
     side_by_side(command, units, |unit| async move {
-        let started = Instant::now();
-        let planned = async { unit.planner.plan_with(unit.variables(wanted)?, unit.plan().cloned()).await }.await;
+        let (started, planner) = (Instant::now(), &unit.planner);
+        let planned = match async {
+            let (job, plan) = batches.unchanged(planner).await?;
+            planner.adopt(job, plan).await
+        }
+        .await
+        {
+            Some(planned) => planned,
+            None => async { planner.plan_with(unit.variables(wanted)?, unit.plan().cloned()).await }.await,
+        };
         unit.took += started.elapsed();
         unit.set_found(found(command, unit, planned).await);
     })

@@ -39,6 +39,8 @@ pub struct Session {
     pub pods: Option<PodOptions>,
     /// One of the caller's, in place of the engine on this computer or in Pods.
     pub executor: Option<Arc<dyn Executor>>,
+    /// Many nodes are first planned in one engine, which tells those that need no plan of their own.
+    pub batch_plans: bool,
     /// For each plan and each apply.
     pub timeout: Option<Duration>,
     pub lock_timeout: Duration,
@@ -120,6 +122,7 @@ impl Session {
             driver: DriverOptions::new(None, true)?,
             pods: None,
             executor: None,
+            batch_plans: true,
             timeout: None,
             lock_timeout: Duration::ZERO,
             hooks: Vec::new(),

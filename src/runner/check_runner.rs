@@ -94,6 +94,30 @@ impl CheckRunner {
             Some(stored_module) => self.plan_deletion(&job, stored_module).await?,
             None => self.plan_job(&job).await?,
         };
+        self.complete(job, plan).await
+    }
+
+    /// The job of a node that only the cloud can have changed since it was last in sync.
+    pub(crate) fn settled_job(&self, variables: Variables) -> Option<Job> {
+        let (stored, job) = (self.stored(), self.job(variables).ok()?);
+        let record = stored.record.as_ref().filter(|record| record.complete && record.attempt.is_none())?;
+        let is_plain = self.is_node() && !job.destroy && job.replace.is_empty() && job.state.is_some();
+        (is_plain && record.inputs.variables == job.declared_variables()).then_some(job)
+    }
+
+    /// Takes a plan that another engine has made for a [`settled_job`](Self::settled_job), unless the templates or the
+    /// plugins have changed.
+    pub(crate) async fn adopt(&self, job: Job, plan: Plan) -> Option<Result<UnitPlan>> {
+        let is_as_recorded = self.stored().record.as_ref()?.inputs.module == job.module.id_with(Some(&plan.pins));
+        if is_as_recorded { Some(self.complete(job, plan).await) } else { None }
+    }
+
+    pub(crate) async fn plan_once(&self, job: &Job) -> Result<Plan> {
+        self.context.executor.plan(job, &self.control).await
+    }
+
+    /// Adds the assessment, and what hooks know of the node.
+    async fn complete(&self, job: Job, plan: Plan) -> Result<UnitPlan> {
         let (assessment, warnings) = (Assessment::default(), plan.changes.warnings.clone());
         let mut planned =
             self.assessed(UnitPlan { job, plan, assessment, recurs: false, warnings, template_drift: None })?;
@@ -171,7 +195,7 @@ impl CheckRunner {
     pub(crate) async fn plan_job(&self, job: &Job) -> Result<Plan> {
         let mut pauses = RETRIES.build();
         loop {
-            match self.context.executor.plan(job, &self.control).await {
+            match self.plan_once(job).await {
                 Ok(plan) => return Ok(plan),
                 Err(error) => self.pause_to_retry(error, &mut pauses).await?,
             };

@@ -4,6 +4,7 @@
 
 mod approval;
 mod aws;
+mod batching;
 mod ci_output;
 mod cluster_file;
 mod crash;

@@ -87,6 +87,7 @@ impl Simulation {
         let cloud = Arc::new(Cloud(Mutex::new(world)));
         let mut session = Session::new(Arc::new(memory_store::MemoryStore::default()), Vec::new(), "p").unwrap();
         session.executor = Some(cloud.clone());
+        session.batch_plans = false;
         session.hooks.extend(means.probe.then(|| cloud.clone() as _));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
         let simulation = Self { cloud, session, means, runtime };

@@ -75,7 +75,7 @@ pub struct Spec {
     pub schema_cache: PathBuf,
 }
 
-/// Plans share plugin processes. Whatever may change a resource has its own.
+/// Any number of plans share a plugin process, and a bounded number of applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
     Plan,

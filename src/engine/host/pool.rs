@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tokio::sync::oneshot;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::grpc::Status;
 use super::process::{Launcher, Process};
@@ -46,6 +47,8 @@ impl PartialEq for Handle {
 pub struct Lease {
     pool: Arc<Pool>,
     handle: Handle,
+    /// Until its user is stopping.
+    at_work: Mutex<Option<TaskTrackerToken>>,
 }
 
 impl Pool {
@@ -93,11 +96,11 @@ impl Pool {
         state.roster.retire(|handle| !handle.0.is_alive());
         for waiter in std::mem::take(&mut state.waiting).into_iter().filter(|waiter| !waiter.answer.is_closed()) {
             match state.roster.claim(&waiter.want, now) {
-                Some(handle) => served.push((waiter.answer, Lease { pool: self.clone(), handle })),
+                Some(handle) => served.push((waiter.answer, Lease::new(self.clone(), handle))),
                 None => state.waiting.push_back(waiter),
             }
         }
-        let wanted = state.roster.starts_wanted(state.waiting.iter().map(|waiter| &waiter.want), self.cores, now);
+        let wanted = Roster::<Handle>::starts_wanted(state.waiting.iter().map(|waiter| &waiter.want), self.cores);
         while state.starting < wanted {
             self.start_one(&mut state);
         }
@@ -140,6 +143,18 @@ impl Pool {
 }
 
 impl Lease {
+    fn new(pool: Arc<Pool>, handle: Handle) -> Self {
+        Self { at_work: Some(handle.0.users_at_work.token()).into(), pool, handle }
+    }
+
+    /// Says that this user is stopping, and returns once every other user of the process is too, or has gone.
+    pub async fn all_are_stopping(&self) {
+        self.retire();
+        lock(&self.at_work).take();
+        self.users_at_work.close();
+        self.users_at_work.wait().await;
+    }
+
     /// Keeps the process from new users. It ends with its last lease.
     pub fn retire(&self) {
         self.pool.update(|state| state.roster.retire(|handle| *handle == self.handle));

@@ -42,6 +42,8 @@ pub struct Process {
     pub protocol: u8,
     /// The one `Configure` call that the process ever gets.
     pub configured: OnceLock<Shared<BoxFuture<'static, Reply>>>,
+    /// Has a token for each user that is not stopping.
+    pub users_at_work: TaskTracker,
     sender: SendRequest<Body>,
     _end: DropGuard,
 }
@@ -63,7 +65,7 @@ impl Launcher {
         self.supervisors.spawn(supervise(child, report, end.clone()));
         let end = end.drop_guard();
         let (protocol, sender) = connected.await??;
-        Ok(Process { protocol, configured: OnceLock::new(), sender, _end: end })
+        Ok(Process { protocol, configured: OnceLock::new(), users_at_work: TaskTracker::new(), sender, _end: end })
     }
 
     /// Ends every process, and waits until they have gone.

@@ -1,6 +1,6 @@
 //! The rules for who may use which process of a plugin. No I/O, and time is an argument.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -9,14 +9,14 @@ use super::Purpose;
 
 /// Plugins leak memory.
 const MAX_RUNS: u32 = 100;
+/// A crash fails all the applies in a process, and leaves their creations in doubt.
+const MAX_APPLIES: u32 = 32;
 /// A plugin may get a short-lived token when it is configured, and never renew it.
 const MAX_AGE: Duration = Duration::from_secs(5 * 60);
 /// Where each node has a configuration of its own, idle processes would pile up.
 const IDLE_CONFIGURATIONS: usize = 4;
 /// After a wave of applies, their processes would hold their memory through a roll that needs one.
 pub const LONGEST_REST: Duration = Duration::from_secs(3);
-/// While processes come free this often, waiting for one is cheaper than starting many.
-const BRISK: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Want {
@@ -29,14 +29,12 @@ pub enum Want {
 pub struct Roster<P> {
     /// The least recently released comes first.
     members: Vec<Member<P>>,
-    last_freed: Option<Instant>,
 }
 
 struct Member<P> {
     process: P,
     /// The `Configure` request, and when it was made.
     configuration: Option<(Bytes, Instant)>,
-    exclusive: bool,
     users: u32,
     runs: u32,
     released: Option<Instant>,
@@ -52,17 +50,17 @@ impl<P> Member<P> {
     }
 
     fn admits(&self, purpose: Purpose) -> bool {
-        self.users == 0 || (purpose == Purpose::Plan && !self.exclusive)
+        purpose == Purpose::Plan || self.users < MAX_APPLIES
     }
 }
 
 impl<P: Clone + PartialEq> Roster<P> {
     pub fn new() -> Self {
-        Self { members: Vec::new(), last_freed: None }
+        Self { members: Vec::new() }
     }
 
     pub fn add(&mut self, process: P) {
-        self.members.push(Member { process, configuration: None, exclusive: false, users: 0, runs: 0, released: None });
+        self.members.push(Member { process, configuration: None, users: 0, runs: 0, released: None });
     }
 
     /// Forgets processes. Those who use one keep it, and nobody else gets it.
@@ -77,7 +75,6 @@ impl<P: Clone + PartialEq> Roster<P> {
             Want::Configured(purpose, request) => {
                 let member = self.best_for(*purpose, request)?;
                 member.configuration.get_or_insert_with(|| (request.clone(), now));
-                member.exclusive = *purpose == Purpose::Apply;
                 member.runs += 1;
                 member
             }
@@ -86,7 +83,7 @@ impl<P: Clone + PartialEq> Roster<P> {
         Some(member.process.clone())
     }
 
-    /// A process that other plans use comes first, as that leaves idle ones to applies.
+    /// The busiest comes first, so that the others can end.
     fn best_for(&mut self, purpose: Purpose, request: &Bytes) -> Option<&mut Member<P>> {
         let fits = |member: &&mut Member<P>| match member.request() {
             Some(its) => its == request && member.admits(purpose),
@@ -99,9 +96,6 @@ impl<P: Clone + PartialEq> Roster<P> {
         let Some(at) = self.members.iter().position(|member| member.process == *process) else { return };
         let mut member = self.members.remove(at);
         (member.users, member.released) = (member.users - 1, Some(now));
-        if member.exclusive {
-            self.last_freed = Some(now);
-        }
         self.members.push(member);
         self.shed_idle();
     }
@@ -125,12 +119,14 @@ impl<P: Clone + PartialEq> Roster<P> {
     }
 
     /// How many processes should be starting at this moment, for those who found none.
-    pub fn starts_wanted<'a>(&self, waiting: impl Iterator<Item = &'a Want>, cores: usize, now: Instant) -> usize {
-        let mut sharing = HashSet::new();
-        let needed =
-            waiting.filter(|want| matches!(want, Want::Configured(Purpose::Apply, _)) || sharing.insert(*want));
-        let brisk = self.last_freed.is_some_and(|at| now - at < BRISK);
-        needed.count().min(if brisk { 1 } else { cores })
+    pub fn starts_wanted<'a>(waiting: impl Iterator<Item = &'a Want>, cores: usize) -> usize {
+        let mut counts: HashMap<_, u32> = HashMap::new();
+        waiting.for_each(|want| *counts.entry(want).or_default() += 1);
+        let needed = counts.into_iter().map(|(want, count)| match want {
+            Want::Configured(Purpose::Apply, _) => count.div_ceil(MAX_APPLIES) as usize,
+            _ => 1,
+        });
+        needed.sum::<usize>().min(cores)
     }
 }
 
@@ -162,15 +158,13 @@ mod tests {
     }
 
     #[test]
-    fn an_apply_has_its_process_to_itself() {
+    fn a_bounded_number_of_applies_share_a_process() {
         let (mut roster, now) = roster(1);
-        roster.claim(&plan("east"), now).unwrap();
-        assert_eq!(roster.claim(&apply("east"), now), None);
-        roster.release(&0, now);
-        assert_eq!(roster.claim(&apply("east"), now), Some(0));
-        for other in [apply("east"), plan("east"), Want::Unconfigured] {
-            assert_eq!(roster.claim(&other, now), None);
+        for _ in 0..MAX_APPLIES {
+            assert_eq!(roster.claim(&apply("east"), now), Some(0));
         }
+        assert_eq!(roster.claim(&apply("east"), now), None);
+        assert_eq!(roster.claim(&plan("east"), now), Some(0));
     }
 
     #[test]
@@ -229,7 +223,7 @@ mod tests {
     #[test]
     fn after_a_wave_of_applies_one_idle_process_is_kept() {
         let (mut roster, now) = roster(4);
-        let wave = [(); 4].map(|()| roster.claim(&apply("east"), now).unwrap());
+        let wave = ["a", "b", "c", "d"].map(|region| roster.claim(&apply(region), now).unwrap());
         for (process, ended) in wave[..3].iter().zip(0..) {
             roster.release(process, now + Duration::from_millis(ended));
         }
@@ -240,20 +234,8 @@ mod tests {
     }
 
     #[test]
-    fn waiting_plans_need_one_start_and_waiting_applies_one_each() {
-        let (roster, now) = roster(0);
-        assert_eq!(roster.starts_wanted(vec![plan("east"); 20].iter(), 8, now), 1);
-        assert_eq!(roster.starts_wanted(vec![apply("east"); 3].iter(), 8, now), 3);
-        assert_eq!(roster.starts_wanted(vec![apply("east"); 20].iter(), 8, now), 8);
-    }
-
-    #[test]
-    fn starts_slow_down_while_applies_finish_quickly() {
-        let (mut roster, now) = roster(1);
-        roster.claim(&apply("east"), now).unwrap();
-        roster.release(&0, now);
-        let waiting = vec![apply("east"); 20];
-        assert_eq!(roster.starts_wanted(waiting.iter(), 8, now), 1);
-        assert_eq!(roster.starts_wanted(waiting.iter(), 8, now + BRISK), 8);
+    fn those_who_wait_need_as_few_starts_as_can_serve_them() {
+        let starts = |want: Want, count| Roster::<u32>::starts_wanted(vec![want; count].iter(), 8);
+        assert_eq!([starts(plan("east"), 99), starts(apply("east"), 3), starts(apply("east"), 40)], [1, 1, 2]);
     }
 }

@@ -134,16 +134,22 @@ impl Session {
         Ok(grpc::relay(response, (lease.clone(), in_flight)))
     }
 
-    /// A plugin's own `Stop` cancels every call in the process, so only an apply may send it.
+    /// A plugin's own `Stop` cancels every call in the process. So it is sent only for an apply whose calls don't end by
+    /// themselves, and only once all that share the process are stopping.
     async fn stop(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
         let Some(lease) = self.bound().filter(|_| self.purpose == Purpose::Apply) else {
             self.cancel.notify_waiters();
             return local(request, Ok(Bytes::new())).await;
         };
-        lease.retire();
         self.in_flight.close();
-        let _ = tokio::time::timeout(STOP_GRACE, self.in_flight.wait()).await;
-        self.forward(lease, request).await
+        let may_cancel = async {
+            lease.all_are_stopping().await;
+            tokio::time::sleep(STOP_GRACE).await;
+        };
+        tokio::select! {
+            () = self.in_flight.wait() => local(request, Ok(Bytes::new())).await,
+            () = may_cancel => self.forward(lease.clone(), request).await,
+        }
     }
 }
 

@@ -153,6 +153,27 @@ impl State {
             .collect()
     }
 
+    /// A state that has each of these within the module of that address, and these `outputs`.
+    pub(super) fn merged(states: &[(String, &State)], outputs: &Value) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Resources {
+            resources: Vec<Verbatim>,
+        }
+        let mut resources = Vec::new();
+        for (module, state) in states {
+            for mut resource in serde_json::from_str::<Resources>(&state.0.text)?.resources {
+                let inner =
+                    resource.get("module").map(|inner| serde_json::from_str::<String>(inner.get())).transpose()?;
+                let address = inner.map_or_else(|| module.clone(), |inner| format!("{module}.{inner}"));
+                resource.insert("module".into(), to_raw_value(&address)?);
+                resources.push(resource);
+            }
+        }
+        let mut document: Verbatim = serde_json::from_str(&Self::blank().0.text)?;
+        document.extend([("resources".into(), to_raw_value(&resources)?), ("outputs".into(), to_raw_value(outputs)?)]);
+        Self::parse(serde_json::to_vec(&document)?)
+    }
+
     /// The same content as the write that follows `previous`.
     pub fn succeeding(&self, previous: &State) -> Result<Self> {
         previous.followed_by(serde_json::from_str(&self.0.text)?)

@@ -1,7 +1,5 @@
 //! Plugins that die, and what is left when a command has ended.
 
-use std::collections::BTreeSet;
-
 use rustix::process::{Pid, Signal, kill_process};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
@@ -71,21 +69,41 @@ fn assert_hosting(project: &Project) {
     assert!(has("terraform-provi") && has("hullctl-"), "{found:?}");
 }
 
-fn a_plugin_killed_during_an_apply_fails_that_node_alone(engine: &str) {
-    let project = held(engine, 2);
+fn a_plugin_killed_during_applies_fails_those_that_share_it(engine: &str) {
+    let project = held(engine, 1);
     let hullctl = project.spawn("bootstrap --yes -j 3 -o json");
-    let plugins = [MASTER, "demo-worker-0", "demo-worker-1"].map(|node| plugin_of(&project, &hullctl, node));
-    assert_eq!(BTreeSet::from(plugins.map(Pid::as_raw_pid)).len(), 3);
-    kill_process(plugins[1], Signal::KILL).unwrap();
+    let plugins = [MASTER, "demo-worker-0"].map(|node| plugin_of(&project, &hullctl, node));
+    assert_eq!(plugins[0], plugins[1]);
+    kill_process(plugins[0], Signal::KILL).unwrap();
     project.remove("hold");
 
     let run = hullctl.wait().exits(1);
-    assert_eq!(run.units("outcome", "failed"), ["demo-worker-0"]);
-    assert_eq!(run.units("outcome", "applied"), ["base-infrastructure", MASTER, "demo-worker-1"]);
+    assert_eq!(run.units("outcome", "failed"), [MASTER, "demo-worker-0"]);
     assert!(run.unit("demo-worker-0")["error"]["message"].as_str().unwrap().contains("--provider-host off"));
     project.run("state pull demo-worker-0").exits(0).says("first-demo-worker-0");
     project.run("bootstrap --yes").exits(0);
     assert_eq!(project.read("last-demo-worker-0"), "last");
+}
+
+/// As `--timeout` does for one unit.
+fn stopping_one_apply_cancels_nothing_of_another_in_its_plugin(engine: &str) {
+    let project = held(engine, 1);
+    let hullctl = project.spawn("bootstrap --yes -j 3 -o json");
+    let plugins = [MASTER, "demo-worker-0"].map(|node| plugin_of(&project, &hullctl, node));
+    assert_eq!(plugins[0], plugins[1]);
+    let mut system = System::new();
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+    let is_own = |process: &&sysinfo::Process| {
+        process.parent().is_some_and(|parent| parent.as_u32().cast_signed() == hullctl.pid().as_raw_pid())
+            && process.cmd().iter().any(|argument| argument.to_string_lossy().contains("demo-worker-0"))
+    };
+    assert_eq!(system.processes().values().find(is_own).unwrap().kill_with(sysinfo::Signal::Interrupt), Some(true));
+    // Longer than the host waits before it would pass a stop on.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    project.remove("hold");
+    let run = hullctl.wait().exits(1);
+    assert_eq!(run.units("outcome", "applied"), ["base-infrastructure", MASTER]);
 }
 
 fn nothing_is_left_after_a_signal_a_failure_or_a_success(engine: &str) {
@@ -109,7 +127,8 @@ fn nothing_is_left_after_a_signal_a_failure_or_a_success(engine: &str) {
 
 on_both_engines!(
     #[ignore = "needs the plugin mirror"]
-    a_plugin_killed_during_an_apply_fails_that_node_alone,
+    a_plugin_killed_during_applies_fails_those_that_share_it,
+    stopping_one_apply_cancels_nothing_of_another_in_its_plugin,
     nothing_is_left_after_a_signal_a_failure_or_a_success,
 );
 
