@@ -10,12 +10,13 @@ from pathlib import Path
 
 from . import report
 from .cloud import REPOSITORY, emulator
-from .contenders import CORES, Contender, Hullctl, SingleState, Stock, Terragrunt, Workload
+from .contenders import CORES, Contender, Hullctl, SingleState, Stock, Terragrunt, Unbatched, Unguarded, Workload
 from .measure import Failure
 from .race import Race, Results
 
 ON_THE_REFERENCE = {
     "check": "check with a warm cache",
+    "throttled": "the same under EC2's request limits",
     "cold": "check with an empty cache",
     "converge": "converge with nothing to do, beside check",
     "tag": "converge of a tag on every node",
@@ -25,11 +26,10 @@ ON_THE_REFERENCE = {
     "parallelism": "Terragrunt's check at three widths",
 }
 SCENARIOS = ON_THE_REFERENCE | {
-    "local": "check of the local provider, at each of --local-nodes",
-    "aws": "check of the built-in aws provider, with the provider host on and off",
-    "sizes": "check of the reference, at each of --sizes",
+    "local": "check of the local provider, at each of --local-nodes, with and without batches",
+    "aws": "check of the built-in aws provider, with and without its safety checks",
 }
-WITH_TARGETS = ["check", "cold", "converge", "tag", "bootstrap", "destroy", "quick", "local"]
+WITH_TARGETS = ["check", "throttled", "converge", "tag", "bootstrap", "destroy", "quick", "local", "aws"]
 PEERS: dict[str, type[Contender]] = {"terragrunt": Terragrunt, "single": SingleState, "stock": Stock}
 
 
@@ -46,32 +46,31 @@ def parse() -> argparse.Namespace:
     add("--runs", type=int, default=3, help="of each measurement (3)")
     add("--patience", type=float, default=math.inf, metavar="SECONDS", help="stop repeating after this long")
     add("--engines", nargs="+", choices=["terraform", "tofu"], default=["tofu"], help="default: tofu")
-    add("--peers", nargs="*", choices=PEERS, help="default: terragrunt and single; for aws, stock (the host off)")
-    add("--nodes", type=int, default=20, help="of the reference and of aws (20)")
+    add("--peers", nargs="*", choices=PEERS, help="default: single, and terragrunt at the fewest nodes")
+    add("--nodes", type=int, nargs="+", default=[20, 100], metavar="N", help="default: 20 100; aws takes the first")
+    add("--round-trip", type=int, default=100, metavar="MILLISECONDS", help="of each request to the cloud (100)")
     add("--local-nodes", type=int, nargs="+", default=[50, 500], metavar="N", help="default: 50 500")
-    add("--sizes", type=int, nargs="+", default=[1, 100], metavar="N", help="default: 1 100")
     add("--hullctl", type=Path, metavar="PATH", help="default: a release build, made first")
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(SCENARIOS):
         parser.error(f"no scenario {', '.join(unknown)}: choose from {', '.join(SCENARIOS)}")
-    if min(options.runs, options.nodes, *options.local_nodes, *options.sizes) < 1:
+    if min(options.runs, *options.nodes, *options.local_nodes) < 1:
         parser.error("--runs and node counts must be at least 1")
     return options
 
 
 def races(options: argparse.Namespace) -> Iterator[tuple[Workload, list[type[Contender]], list[str]]]:
     """Each workload, with its peers and its scenarios."""
-    peers = [PEERS[name] for name in (["terragrunt", "single"] if options.peers is None else options.peers)]
-    stock: list[type[Contender]] = [Stock] if options.peers is None or Stock in peers else []
+    chosen = [name for name in options.scenarios if name in ON_THE_REFERENCE]
     for engine in options.engines:
-        if chosen := [name for name in options.scenarios if name in ON_THE_REFERENCE]:
-            yield Workload("reference", options.nodes, engine), peers, chosen
+        for nodes in options.nodes if chosen else []:
+            usual = ["single"] + ["terragrunt"] * (nodes == min(options.nodes))
+            peers = [PEERS[name] for name in (usual if options.peers is None else options.peers)]
+            yield Workload("reference", nodes, engine), peers, chosen
         for nodes in options.local_nodes if "local" in options.scenarios else []:
-            yield Workload("local", nodes, engine), [], ["check"]
+            yield Workload("local", nodes, engine), [Unbatched], ["check"]
         if "aws" in options.scenarios:
-            yield Workload("aws", options.nodes, engine), stock, ["check"]
-        for nodes in options.sizes if "sizes" in options.scenarios else []:
-            yield Workload("reference", nodes, engine), peers, ["check"]
+            yield Workload("aws", options.nodes[0], engine), [Unguarded], ["check"]
 
 
 def release_build() -> Path:
@@ -97,13 +96,13 @@ def main() -> int:
     print(describe_machine(options.engines))
     results: Results = {}
     for workload, peers, scenarios in races(options):
-        with tempfile.TemporaryDirectory(prefix="bench-") as folder, emulator(Path(folder, "cloud")) as cloud:
+        with tempfile.TemporaryDirectory(prefix="bench-") as folder, emulator(Path(folder), options.round_trip) as cloud:
             kinds: list[type[Contender]] = [Hullctl, *peers]
             contenders = [kind(workload, Path(folder, kind.__name__.lower()), cloud, hullctl) for kind in kinds]
             costs = Race(contenders, cloud, options.runs, options.patience).run(scenarios)
         results.setdefault(workload, {}).update(costs)
         print(f"\n### {workload}\n\n{report.figures(costs)}", flush=True)
-    verdicts = list(report.verdicts(results, options.nodes))
+    verdicts = list(report.verdicts(results))
     if verdicts:
         print(f"\n### Targets\n\n{report.targets(verdicts)}")
     return 0 if all(holds for *_, holds in verdicts) else 2

@@ -1,6 +1,7 @@
 """The AWS emulator that all contenders share."""
 
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,15 @@ AUTHORIZATION = "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/ec2/aws4_re
 @dataclass(frozen=True)
 class Cloud:
     env: dict[str, str]
+    throttle_switch: Path
+
+    @contextmanager
+    def throttled(self) -> Iterator[None]:
+        self.throttle_switch.touch()
+        try:
+            yield
+        finally:
+            self.throttle_switch.unlink()
 
     def running(self, tag: str) -> int:
         """How many running instances have this value of the tag `Run`."""
@@ -29,11 +39,19 @@ class Cloud:
 
 
 @contextmanager
-def emulator(folder: Path) -> Iterator[Cloud]:
+def emulator(folder: Path, round_trip: int) -> Iterator[Cloud]:
     script = REPOSITORY / "scripts/testbeds/aws-cloud"
     try:
         subprocess.run([script, "up", folder], check=True)
         words = (folder / "env").read_text().split()
-        yield Cloud(dict(word.split("=", 1) for word in words if "=" in word))
+        env, switch = dict(word.split("=", 1) for word in words if "=" in word), folder / "throttle"
+        host, _, port = env["AWS_ENDPOINT_URL"].rpartition(":")
+        command = [sys.executable, "-B", "-m", "benchmark.link", port, str(round_trip), str(switch)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as link:
+            try:
+                assert link.stdout
+                yield Cloud(env | {"AWS_ENDPOINT_URL": f"{host}:{link.stdout.readline().strip()}"}, switch)
+            finally:
+                link.terminate()
     finally:
         subprocess.run([script, "down", folder], check=True)

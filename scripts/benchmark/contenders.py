@@ -93,7 +93,7 @@ class Contender(ABC):
 
 class Hullctl(Contender):
     name = "hullctl"
-    provider_host = "on"
+    flags: tuple[str, ...] = ()
 
     def configure(self) -> None:
         write(self.folder / "cluster.yaml", json.dumps(self.cluster))
@@ -102,14 +102,33 @@ class Hullctl(Contender):
         return self.call(verb) if verb == "check" else self.call(verb, "--yes")
 
     def call(self, *arguments: str) -> Cost:
-        return self.run(
-            str(self.hullctl), "--engine", self.workload.engine, "--provider-host", self.provider_host, *arguments
-        )
+        return self.run(str(self.hullctl), "--engine", self.workload.engine, *self.flags, *arguments)
 
 
 class Stock(Hullctl):
     name = "hullctl, host off"
-    provider_host = "off"
+    flags = ("--provider-host", "off")
+
+
+class Unbatched(Hullctl):
+    name = "hullctl, an engine for each node"
+    flags = ("--batch-plans", "off")
+
+
+class Unguarded(Hullctl):
+    """The built-in aws provider, without what looks for strays and for machines that are off."""
+
+    name = "hullctl, no safety checks"
+
+    def warm(self) -> None:
+        self.call("templates", "export", "own")
+        provider = self.folder / "own/aws"
+        shutil.rmtree(provider / "inventory", ignore_errors=True)
+        manifest = yaml.safe_load((provider / "provider.yaml").read_text())
+        del manifest["power"]
+        write(provider / "provider.yaml", json.dumps(manifest))
+        self.cluster["templates"] = "own"
+        self.configure()
 
 
 class Peer(Contender):

@@ -1,13 +1,15 @@
 """One workload's life, with the contenders taking turns at each step."""
 
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from .cloud import Cloud
-from .contenders import CORES, Contender, Hullctl, Terragrunt, Verb, Workload
+from .contenders import CORES, Contender, Hullctl, SingleState, Terragrunt, Verb, Workload
+from .link import BURST, REFILL_PER_SECOND
 from .measure import Cost, Failure
 
 QUICK_COMMANDS = ("--help", "output", "state list")
@@ -31,6 +33,9 @@ class Race:
             self.time("bootstrap", contender, partial(self.change, "bootstrap"))
         if "check" in scenarios or "converge" in scenarios:
             self.unchanged("converge" in scenarios)
+        if "throttled" in scenarios:
+            with self.cloud.throttled():
+                self.repeat("throttled", check_with_full_buckets, self.only(Hullctl) + self.only(SingleState))
         if "quick" in scenarios:
             for command in QUICK_COMMANDS:
                 self.repeat(command, partial(quick, command), self.only(Hullctl))
@@ -38,14 +43,19 @@ class Race:
             for width in (CORES, 2 * CORES, 4 * CORES):
                 self.repeat(f"check, {width} at once", partial(check_at, width), self.only(Terragrunt))
         if "cold" in scenarios:
-            self.repeat("cold", lambda contender: contender.check_from_cold(), self.contenders)
+            self.repeat("cold", lambda contender: contender.check_from_cold(), self.rivals)
         if "tag" in scenarios:
-            self.repeat("tag", partial(self.change, "converge"), self.contenders)
+            self.repeat("tag", partial(self.change, "converge"), self.rivals)
         if "bootstrap" in scenarios or "destroy" in scenarios:
             self.cycle()
         else:
             del self.costs["bootstrap"]
         return self.costs
+
+    @property
+    def rivals(self) -> list[Contender]:
+        """Terragrunt is timed only for its bootstrap and its checks, since it takes many minutes."""
+        return [contender for contender in self.contenders if not isinstance(contender, Terragrunt)]
 
     def only(self, kind: type[Contender]) -> list[Contender]:
         return [contender for contender in self.contenders if type(contender) is kind]
@@ -59,7 +69,7 @@ class Race:
                     self.time("converge", contender, lambda it: it.do("converge"))
 
     def cycle(self) -> None:
-        standing = self.contenders
+        standing: Sequence[Contender] = self.rivals
         while standing:
             for contender in standing:
                 self.time("destroy", contender, partial(self.change, "destroy"))
@@ -97,6 +107,11 @@ class Race:
 def quick(command: str, contender: Contender) -> Cost:
     assert isinstance(contender, Hullctl)
     return contender.call(*command.split())
+
+
+def check_with_full_buckets(contender: Contender) -> Cost:
+    time.sleep(BURST / REFILL_PER_SECOND)
+    return contender.do("check")
 
 
 def check_at(parallelism: int, contender: Contender) -> Cost:

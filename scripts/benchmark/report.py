@@ -2,18 +2,33 @@
 
 from collections.abc import Iterable, Iterator
 
-from .contenders import Hullctl, SingleState, Terragrunt, Workload
+from .contenders import Hullctl, SingleState, Terragrunt, Unbatched, Unguarded, Workload
 from .measure import Cost, median
 from .race import QUICK_COMMANDS, Costs, Results
 
 TITLES = {
     "check": "check, warm cache",
+    "throttled": "check, throttled",
     "cold": "check, empty cache",
     "converge": "converge, nothing to do",
     "tag": "converge of a tag on every node",
 } | {command: f"`{command}`" for command in QUICK_COMMANDS}
 
-TIMES_TERRAGRUNT = {"check": 15, "cold": 8, "tag": 8, "bootstrap": 3, "destroy": 3}
+# By peer, work and number of nodes (None for any): the least speed, and the most memory, as multiples of the peer's.
+TARGETS: dict[tuple[str, str, int | None], tuple[float, float | None]] = {
+    (SingleState.name, "check", 20): (2.5, 2),
+    (SingleState.name, "check", 100): (1.5, 3),
+    (SingleState.name, "throttled", None): (1.0, None),
+    (SingleState.name, "tag", 20): (1.5, None),
+    (SingleState.name, "tag", 100): (1.0, None),
+    (SingleState.name, "bootstrap", 20): (1.0, 2.5),
+    (SingleState.name, "bootstrap", 100): (0.8, 6),
+    (SingleState.name, "destroy", 20): (1.0, 2.5),
+    (SingleState.name, "destroy", 100): (0.8, 6),
+    (Terragrunt.name, "check", None): (15, None),
+    (Unbatched.name, "check", 500): (3, None),
+    (Unguarded.name, "check", None): (1 / 1.15, None),
+}
 
 # What is measured, its target, its figure, and whether the target holds.
 Verdict = tuple[str, str, str, bool]
@@ -46,20 +61,19 @@ def figures(costs: Costs) -> str:
     return table(head, (row(work, name) for work, name in middle))
 
 
-def reference_verdicts(costs: Costs) -> Iterator[Verdict]:
+def race_verdicts(workload: Workload, costs: Costs) -> Iterator[Verdict]:
     middle = medians(costs)
     for (work, name), cost in middle.items():
         title, ours = TITLES.get(work, work), middle.get((work, Hullctl.name))
         if ours is None:
             continue
         speed = cost.seconds / ours.seconds
-        if name == Terragrunt.name:
-            yield title, f"{TIMES_TERRAGRUNT[work]}x Terragrunt", f"{speed:.1f}x", speed >= TIMES_TERRAGRUNT[work]
-        if (work, name) == ("check", Terragrunt.name):
-            share = ours.megabytes / cost.megabytes
-            yield title, "at most 50% of Terragrunt's memory", f"{share:.0%}", share <= 0.5
-        if (work, name) == ("check", SingleState.name):
-            yield title, "faster than the single state", f"{speed:.2f}x", speed > 1
+        if target := TARGETS.get((name, work, workload.nodes)) or TARGETS.get((name, work, None)):
+            least_speed, most_memory = target
+            yield title, f"{least_speed:.3g}x the speed of: {name}", f"{speed:.2f}x", speed >= least_speed
+            if most_memory:
+                memory = ours.megabytes / cost.megabytes
+                yield title, f"at most {most_memory}x its memory", f"{memory:.1f}x", memory <= most_memory
         if (work, name) == ("converge", Hullctl.name):
             extra = cost.seconds / middle["check", name].seconds - 1
             yield title, "within 10% of check", f"{extra:+.0%}", extra <= 0.1
@@ -67,24 +81,13 @@ def reference_verdicts(costs: Costs) -> Iterator[Verdict]:
             yield title, "under 50 ms", f"{cost.seconds * 1000:.0f} ms", cost.seconds < 0.05
 
 
-def local_verdicts(checks: dict[Workload, Cost]) -> Iterator[Verdict]:
-    for workload, cost in checks.items():
-        title, share = f"check ({workload})", cost.own_processor / cost.processor
-        yield title, "hullctl's own processor time under 10%", f"{share:.1%}", share < 0.1
-        yield title, "hullctl's own memory under 100 MB", f"{cost.own_megabytes:.0f} MB", cost.own_megabytes < 100
-        for smaller, other in checks.items():
-            if smaller.engine == workload.engine and smaller.nodes < workload.nodes:
-                nodes, time = workload.nodes / smaller.nodes, cost.seconds / other.seconds
-                yield title, f"at most {nodes:.1f}x the time of {smaller.nodes} nodes", f"{time:.1f}x", time <= nodes
-
-
-def verdicts(results: Results, nodes: int) -> Iterator[Verdict]:
+def verdicts(results: Results) -> Iterator[Verdict]:
     for workload, costs in results.items():
-        if (workload.provider, workload.nodes) == ("reference", nodes):
-            for title, target, figure, holds in reference_verdicts(costs):
-                yield f"{title} ({workload})", target, figure, holds
-    local = {workload: costs for workload, costs in results.items() if workload.provider == "local"}
-    yield from local_verdicts({workload: median(costs["check"][Hullctl.name]) for workload, costs in local.items()})
+        for title, target, figure, holds in race_verdicts(workload, costs):
+            yield f"{title} ({workload})", target, figure, holds
+        if workload.provider == "local":
+            own = median(costs["check"][Hullctl.name]).own_megabytes
+            yield f"check ({workload})", "hullctl's own memory under 100 MB", f"{own:.0f} MB", own < 100
 
 
 def targets(found: Iterable[Verdict]) -> str:

@@ -73,7 +73,9 @@ impl Bed {
 
 /// Without what differs between any two clusters.
 fn comparable(mut report: Value) -> Value {
-    report["approvalId"] = json!(report["approvalId"].is_string());
+    for id in ["approvalId", "planId"] {
+        report[id] = json!(report[id].is_string());
+    }
     report["units"].as_array_mut().unwrap().iter_mut().for_each(|unit| unit["seconds"] = json!(0));
     report
 }

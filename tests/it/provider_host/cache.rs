@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{NOTICE, engine_runs, project, write_script};
+use super::{MASTER, NOTICE, engine_runs, project, write_script};
 use crate::support::project::{Project, example_program, on_both_engines, on_path};
 use crate::support::testbed;
 
@@ -82,16 +82,18 @@ fn creating_or_deleting_a_unit_takes_no_show_and_reports_the_same(engine: &str) 
         resource "terraform_data" "disk" { input = var.node.name }
         data "null_data_source" "late" { inputs = { id = terraform_data.disk.id } }
         output "id" { value = terraform_data.disk.id }"#;
-    let project = project(engine, 1, node).bootstrapped();
-    project.edit("name: worker", "name: other");
-    let check = || {
-        engine_runs(&project);
-        let mut report = project.run("check -o json").exits(2).json();
-        report["units"].as_array_mut().unwrap().iter_mut().for_each(|unit| unit["seconds"] = 0.into());
-        (report, engine_runs(&project).iter().filter(|run| run.starts_with("show")).count())
+    let project = project(engine, 0, node);
+    let live_and_die = || {
+        let node_changes = |args| project.run(args).exits(0).unit(MASTER)["changes"].clone();
+        let changes = ["bootstrap --yes -o json", "destroy --yes -o json"].map(node_changes);
+        (changes, engine_runs(&project).iter().filter(|run| run.starts_with("show")).count())
     };
-    let (outlined, shows) = check();
-    assert!(outlined["approvalId"].is_string() && shows == 0, "{outlined} {shows}");
+    let (outlined, shows) = live_and_die();
+    assert_eq!(
+        (outlined[0].as_array().unwrap().len(), shows),
+        (14, 1),
+        "only the base's plan is shown, which has no resource"
+    );
 
     // An engine whose events leave a change out.
     let real = on_path(engine).unwrap().display().to_string();
@@ -102,7 +104,7 @@ fn creating_or_deleting_a_unit_takes_no_show_and_reports_the_same(engine: &str) 
         fi"#
     );
     project.write("before-engine", &lossy);
-    assert_eq!(check(), (outlined, 2));
+    assert_eq!(live_and_die(), (outlined, 3));
 }
 
 fn a_program_that_embeds_the_library_is_its_own_host(engine: &str) {
