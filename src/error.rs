@@ -300,6 +300,20 @@ mod tests {
     }
 
     #[test]
+    fn a_server_that_the_plugin_cannot_read_gets_the_step_for_its_status() {
+        for (status, step) in [
+            ("RESIZE", "resize confirm 1-a`"),
+            ("SOFT_DELETED", "restore 1-a`"),
+            ("PAUSED", "unpause 1-a`"),
+            ("HARD_REBOOT", "Wait until"),
+        ] {
+            let said = advice(&format!("Invalid power_state for instance 1-a: {status}")).unwrap();
+            assert!(said.contains(step), "{said}");
+        }
+        assert_eq!(advice("Resource not found\nwith openstack_networking_port_v2.node"), None);
+    }
+
+    #[test]
     fn a_lasting_error_beside_a_transient_one_is_not_retried() {
         assert!(!Code::classify("Throttling\nUnauthorizedOperation").is_transient());
     }

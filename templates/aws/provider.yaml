@@ -198,7 +198,8 @@ instanceClass:
     dataDiskSize:
       description: >-
         The size in GiB of a data volume that outlives the machine, attached as `/dev/sdf`. Unless this is given, a
-        master has 20 and a worker has none. It grows in place and can't shrink.
+        master has 20 and a worker has none. It grows in place and can't shrink. Removing a worker's deletes the volume,
+        and stops and starts the machine.
       type: integer
       minimum: 1
     kmsKeyArn:
