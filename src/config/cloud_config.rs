@@ -1,17 +1,25 @@
 //! The template of a machine's user data.
 
 use anyhow::{Result, anyhow};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde::Serialize;
+
+/// One unit pays for an instruction or 64 bytes, so a template can make 64 MB in all. No cloud takes 1 MB of user data.
+const FUEL: u64 = 1_000_000;
 
 #[derive(Clone, Debug)]
 pub struct CloudConfig(String);
 
 impl CloudConfig {
-    /// Checks the syntax.
+    /// Checks the syntax, and that it doesn't run away whatever its values are.
     pub fn new(source: String) -> Result<Self> {
-        environment().template_from_str(&source).map_err(explain)?;
-        Ok(Self(source))
+        let mut trial = environment();
+        trial.set_undefined_behavior(UndefinedBehavior::Chainable);
+        match trial.template_from_str(&source).map_err(explain)?.render(()) {
+            Err(error) if error.kind() == ErrorKind::OutOfFuel => Err(explain(error)),
+            // Any other error may be for lack of the values.
+            _ => Ok(Self(source)),
+        }
     }
 
     pub fn source(&self) -> &str {
@@ -32,10 +40,17 @@ fn environment<'a>() -> Environment<'a> {
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     // Debug information quotes values, the join token among them.
     environment.set_debug(false);
+    environment.set_fuel(Some(FUEL));
     environment
 }
 
 fn explain(error: minijinja::Error) -> anyhow::Error {
     let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-    anyhow!("line {} of the cloud config: {}{detail}", error.line().unwrap_or(1), error.kind())
+    let what = match error.kind() {
+        ErrorKind::OutOfFuel => {
+            "it makes too much text or takes too many steps; check its loops and repetitions".into()
+        }
+        kind => format!("{kind}{detail}"),
+    };
+    anyhow!("line {} of the cloud config: {what}", error.line().unwrap_or(1))
 }

@@ -181,6 +181,36 @@ fn input_past_a_limit_is_refused() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_cloud_config_that_runs_away_is_refused_in_bounded_memory() {
+    let doubling = |start: &str, step: &str| {
+        let body = format!("{{% for _ in range(64) %}}{{% set all.one = {step} %}}{{% endfor %}}");
+        format!("{{% set all = namespace(one={start}) %}}{body}{{{{ all.one }}}}")
+    };
+    let capped = |template: &str, command: &str| {
+        let more = format!("    cloudConfig: |\n      #cloud-config\n      {template}\n");
+        let script = format!("ulimit -d 500000; hullctl {command}");
+        let run = Project::local(first_engine(), 1, 1, &more).shell(&script).exits(1);
+        run.says("line 2 of the cloud config: it makes too much text or takes too many steps")
+    };
+    for template in [
+        &doubling("'x'", "all.one ~ all.one"),
+        &doubling("'x'", "all.one + all.one"),
+        &doubling("'x'", "all.one | replace('x', 'xx')"),
+        &doubling("'x'", "[all.one, all.one] | join"),
+        "{{ 'x' * 10**10 }}",
+        "{{ ([1] * 10**8) | list }}",
+        "{{ 'x' | indent(10**10, true) }}",
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+    ] {
+        capped(template, "validate").says("cluster.yaml:13: nodeGroups[0].cloudConfig");
+    }
+    // This one shows only with a node's values.
+    let late = format!("{{% if node.name %}}{}{{% endif %}}", doubling("node.name", "all.one ~ all.one"));
+    capped(&late, "bootstrap --yes").says("demo-worker-0");
+}
+
+#[test]
 fn own_templates_are_checked_before_anything_is_changed() {
     let project = Project::gated(first_engine(), 1, 1, "");
     project.copy("tests/fixtures/templates", "own");
