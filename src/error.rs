@@ -36,6 +36,8 @@ pub enum Code {
     Locked,
     LockLost,
     Store,
+    /// The key of an encrypted store is missing or wrong.
+    AgeKey,
     UnreadableState,
     /// A resource may exist that is in no state.
     NeedsRecovery,

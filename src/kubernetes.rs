@@ -34,6 +34,9 @@ pub async fn config(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<
         Err(error) => return Err(anyhow!("{error}")),
     };
     config.connect_timeout = Some(CONNECT_TIMEOUT);
+    if let Some(plugin) = &mut config.auth_info.exec {
+        plugin.drop_env.get_or_insert_default().extend(crate::encryption::KEY_VARIABLES.map(String::from));
+    }
     Ok(config)
 }
 

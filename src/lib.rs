@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod encryption;
 pub mod engine;
 pub mod error;
 pub mod files;

@@ -8,7 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::{CloudConfig, ExecutorSection, HooksSection, KubernetesSection, NodeTemplate, Provider, Step};
+use super::{
+    CloudConfig, EncryptionSection, ExecutorSection, HooksSection, KubernetesSection, NodeTemplate, Provider, Step,
+};
+use crate::encryption::Recipients;
 use crate::engine::ModuleSource;
 use crate::error::{Code, Coded, OrCode};
 
@@ -25,12 +28,19 @@ pub struct Address {
     pub dir: PathBuf,
     pub store: String,
     pub mirrors: Vec<String>,
+    /// What the file asks for. How objects are written is up to the store, which records its own.
+    pub encryption: Option<EncryptionSection>,
     pub executor: Option<ExecutorSection>,
     /// The folder of the file's own providers, or what is wrong with that key.
     pub templates: Result<Option<PathBuf>, Coded>,
 }
 
 impl Address {
+    /// Empty if the file asks for no encryption.
+    pub fn recipients(&self) -> Recipients {
+        self.encryption.iter().flat_map(|section| section.recipients.clone()).collect()
+    }
+
     /// Today's provider of this name, from the file's own templates or else the built-in ones, whatever the rest of the
     /// file says. `None` if there is none; an error if there is one that is broken.
     pub fn provider(&self, name: &str) -> Result<Option<Provider>> {

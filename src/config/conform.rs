@@ -175,9 +175,10 @@ fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A long value may be a file's content, and is not to be printed.
+/// A long value may be a file's content, and is not to be printed. Nor is a secret key.
 fn brief(value: &Value) -> String {
-    Some(value.to_string()).filter(|text| text.len() <= 80).unwrap_or_else(|| "the value".to_owned())
+    let may_be_shown = |text: &String| text.len() <= 80 && !crate::encryption::has_secret_key(text);
+    Some(value.to_string()).filter(may_be_shown).unwrap_or_else(|| "the value".to_owned())
 }
 
 fn described(message: &str, schema: &Value) -> String {

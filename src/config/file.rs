@@ -123,6 +123,16 @@ pub(super) struct StateSection {
     /// More stores, each of which gets a copy of every write.
     #[serde(default)]
     pub mirrors: Vec<String>,
+    /// Encrypts the store and its mirrors.
+    pub encryption: Option<EncryptionSection>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EncryptionSection {
+    /// It lists public age keys, such as `age1…`. The secret key of any of them opens the store.
+    #[schemars(length(min = 1, max = 100))]
+    pub recipients: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

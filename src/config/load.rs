@@ -18,6 +18,7 @@ use super::paths::resolve;
 use super::problem::{Mistake, suggestion};
 use super::words::{LONGEST_NAME, duration};
 use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl, node_template};
+use crate::encryption::{is_post_quantum, parse_recipient};
 use crate::engine::ModuleSource;
 use crate::error::{Code, Coded, OrCode};
 
@@ -169,10 +170,22 @@ fn address_in(document: &mut Document, templates: Result<Option<PathBuf>, Coded>
             document.note(&pointer, StoreUrl::parse(url, &dir));
         }
     }
+    check_recipients(document);
     let AddressFile { prefix, state, mut executor } = document.decode()?;
     executor.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = resolve(path, &dir));
     let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
-    Ok(Address { prefix, dir, store, mirrors: state.mirrors, executor, templates })
+    Ok(Address { prefix, dir, store, mirrors: state.mirrors, encryption: state.encryption, executor, templates })
+}
+
+fn check_recipients(document: &mut Document) {
+    let pointer = "/state/encryption/recipients";
+    let recipients = texts(document, pointer);
+    for (index, recipient) in recipients.iter().enumerate() {
+        document.note(&format!("{pointer}/{index}"), parse_recipient(recipient));
+    }
+    if recipients.iter().any(|one| is_post_quantum(one) != is_post_quantum(&recipients[0])) {
+        document.add(pointer, "age doesn't mix post-quantum keys, age1pq1…, with others. List keys of one kind.");
+    }
 }
 
 fn own_templates(document: &Document) -> Result<Option<PathBuf>, Coded> {

@@ -21,7 +21,7 @@ pub use cloud_config::CloudConfig;
 pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
 pub(crate) use conform::validator;
 pub use editor::editor_schema;
-pub use file::{ExecutorSection, HooksSection, KubernetesSection, Resources};
+pub use file::{EncryptionSection, ExecutorSection, HooksSection, KubernetesSection, Resources};
 pub use load::{ClusterFiles, ClusterText};
 pub use manifest::{Layout, Manifest, Power};
 pub use node_template::{NodeTemplate, Taint, TaintEffect};

@@ -51,5 +51,6 @@ pub fn apply(command: &mut Command) {
     {
         command.env("OS_CLIENT_CONFIG_FILE", clouds);
     }
+    crate::encryption::withhold_keys(command);
     command.env("TF_IN_AUTOMATION", "1").env("CHECKPOINT_DISABLE", "1");
 }

@@ -18,6 +18,7 @@ use crate::config::{BASE, Cluster};
 use crate::error::Coded;
 use crate::runner::{Event, UnitPlan};
 use crate::schedule::{Halt, Outcome, Proposal, Rules, Schedule, Skip, covers, match_approval};
+use crate::shutdown::unless_stopped;
 use crate::store::{ApprovedUnit, ClusterRecord, Life, LockedLedger};
 
 struct Reconciliation<'a> {
@@ -46,6 +47,7 @@ pub(super) async fn reconcile(
     record.engine = registry.context().executor.engine();
     let wanted = &Wanted::new(cluster, record, &session.ledger)?;
     check_outside(ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
+    ledger.check_keys_open(&cluster.address.recipients())?;
     recover(session, ledger, registry, options).await?;
     let (fleet, record) = (Fleet::of(command, wanted).await?, wanted.record.clone());
     let (preflight, shown, notes) = Default::default();
@@ -117,11 +119,19 @@ impl Reconciliation<'_> {
 
     async fn begin(&mut self) -> Result<()> {
         let ledger = self.ledger;
-        if ledger.record().is_none_or(|old| old.uuid != self.record.uuid) {
+        let is_new = ledger.record().is_none_or(|old| old.uuid != self.record.uuid);
+        if is_new {
             tracing::info!("Keeping the cluster `{}` in the store {}.", ledger.prefix(), ledger.store().url());
             if !self.record.adopted {
                 ledger.clear_history().await?;
             }
+        }
+        let (base, recipients) = (&self.fleet.base, self.wanted.cluster.address.recipients());
+        // A new cluster is encrypted from its first write. Any other change has been approved with the base's.
+        if base.selected && base.skip.is_none() && base.proposal().is_some() || is_new && ledger.recipients().is_empty()
+        {
+            let change = ledger.set_recipients(&recipients, Some(&self.record));
+            unless_stopped(self.command.session.shutdown.token(), change).await??;
         }
         self.save_record().await?;
         ledger.catch_up_mirrors().await?;

@@ -210,6 +210,7 @@ impl Session {
                     ledger: ledger.clone(),
                     operator: operator.clone(),
                     folders: self.driver.folders.clone(),
+                    encrypts: self.address.as_ref().is_some_and(|address| address.encryption.is_some()),
                 };
                 Arc::new(PodExecutor::start(options, assignment, shutdown.token()).await?)
             }

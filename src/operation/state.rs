@@ -8,13 +8,14 @@ use anyhow::Result;
 use super::Session;
 use super::variables::recorded_inputs;
 use super::wanted::Wanted;
-use crate::config::{BASE, Cluster, Step, suggestion};
+use crate::config::{Address, BASE, Cluster, Step, suggestion};
+use crate::encryption::Recipients;
 use crate::engine::{Job, ModuleSource, State, Variables};
 use crate::error::fail;
 use crate::runner::{Executor, Question};
 use crate::schedule::split_name;
 use crate::shutdown::unless_stopped;
-use crate::store::{Ledger, LockedLedger, Store, StoreUrl, StoredUnit, UnitRecord};
+use crate::store::{Ledger, Life, LockedLedger, Store, StoreUrl, StoredUnit, UnitRecord};
 
 /// Fails, with the nearest name, unless the loaded store has this unit.
 pub fn check_known(ledger: &Ledger, unit: &str) -> Result<()> {
@@ -135,9 +136,23 @@ async fn replace(
         fail!(Declined, "the state of {unit} is left as it was");
     }
 
+    // States that are pushed ahead of a bootstrap are not to lie there in plain text until then.
+    let record = ledger.record();
+    if record.as_ref().is_none_or(|record| record.life == Life::Destroyed) && awaits_encryption(session, ledger) {
+        ledger.set_recipients(&wanted_recipients(session), record.as_ref()).await?;
+    }
     let serial = ledger.replace_state(unit, stored, state, reason).await?;
     tracing::info!(unit, "{unit} now has this state, as serial {serial}. `hullctl check` shows what that means.");
     Ok(())
+}
+
+fn wanted_recipients(session: &Session) -> Recipients {
+    session.address.as_ref().map(Address::recipients).unwrap_or_default()
+}
+
+/// The file asks for encryption, and the store has none.
+fn awaits_encryption(session: &Session, ledger: &Ledger) -> bool {
+    ledger.recipients().is_empty() && !wanted_recipients(session).is_empty()
 }
 
 /// Runs one engine command on a unit, locked and saved. It gets the file's templates and variables if `cluster` wants
@@ -182,15 +197,24 @@ async fn inputs(ledger: &Ledger, wanted: Option<&Wanted>, unit: &str) -> Result<
 pub async fn migrate(session: &Session, target: Arc<dyn Store>) -> Result<()> {
     let session = &session.scope();
     // The mirrors follow the new store from its first run on; they must not be told that the cluster has left.
-    let alone = |store| Ledger::new(store, Vec::new(), session.ledger.prefix(), session.ledger.patience());
+    let alone = |store| session.ledger.alone_in(store);
     let (source, destination) = (alone(session.ledger.store().clone()), alone(target.clone()));
     let (timeout, stop) = (session.lock_timeout, session.shutdown.token());
     let work = async |ledger: LockedLedger| {
+        // A mirror can't be converged, and may be all that is left.
+        if awaits_encryption(session, &ledger) && ledger.living_cluster().is_ok() && ledger.mirror_of().is_none() {
+            fail!(
+                Refused,
+                "the file asks for encryption, and {} would get the states in plain text. Run `hullctl converge` first, \
+                 which encrypts them.",
+                target.url()
+            );
+        }
         let migration = ledger.migrate(&*target);
         if source.store().url() == target.url() {
             migration.await
         } else {
-            destination.locked("state migrate", timeout, stop, async |_| migration.await).await
+            destination.locked_unread("state migrate", timeout, stop, async |_| migration.await).await
         }
     };
     source.locked("state migrate", timeout, stop, work).await

@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use super::Options;
 use super::variables::{nodes_in_order, recorded_settings};
 use crate::config::{Cluster, Group, Step};
+use crate::encryption::{Recipients, list};
 use crate::engine::{Action, Attribute, Change, Detail, PlanValue, State};
 use crate::error::{Coded, Refusal, fail};
 use crate::files::digest;
 use crate::runner::RunnerBuilder;
 use crate::schedule::{PlanKey, ProviderRules, members, node_name, number_zones, place, split_name};
-use crate::store::{ClusterRecord, Ledger, NodeRecord};
+use crate::store::{ClusterRecord, Ledger, NodeRecord, RecipientChange};
 
 /// What `--replace` takes for all outdated nodes.
 pub(super) const OUTDATED: &str = "outdated";
@@ -102,12 +103,12 @@ impl Wanted {
             template,
             cloud_config
         ]);
-        let protection = self.protection_change().filter(|_| node.is_none());
+        let own = [self.protection_change(), self.encryption_change()].into_iter().flatten().filter(|_| node.is_none());
         builder
             .module(module.clone())
             .provider(self.rules.clone(), cluster.start.clone())
             .definition(digest(definition.to_string()), cloud_config)
-            .own_changes(protection.into_iter().collect())
+            .own_changes(own.collect())
     }
 
     /// The addresses to replace though nothing about them has changed.
@@ -155,6 +156,28 @@ impl Wanted {
             before: side(old),
             after: side(new),
             ..Change::plain("hullctl.cluster".to_owned(), Action::Update, Vec::new())
+        })
+    }
+
+    /// So is `state.encryption`. Any other change than turning it on can shut somebody out, or let somebody in.
+    fn encryption_change(&self) -> Option<Change> {
+        let RecipientChange { from, to } = self.ledger.recipient_change(&self.cluster.address.recipients())?;
+        let action = match () {
+            _ if from.is_empty() && self.is_new => return None,
+            _ if from.is_empty() || from == to => Action::Update,
+            _ if to.is_empty() => Action::Delete,
+            _ => Action::Replace,
+        };
+        let side = |recipients: &Recipients| PlanValue::from(&json!({"recipients": recipients}));
+        let detail = Detail { path: "recipients".to_owned(), before: list(&from), after: list(&to) };
+        let attribute = Attribute { name: detail.path.clone(), detail: Some(detail) };
+        Some(Change {
+            attributes: Vec::from_iter((action != Action::Delete).then_some(attribute)),
+            identity: digest(json!(from).to_string()),
+            values: digest(json!(to).to_string()),
+            before: side(&from),
+            after: if action == Action::Delete { PlanValue::from(&Value::Null) } else { side(&to) },
+            ..Change::plain("hullctl.encryption".to_owned(), action, Vec::new())
         })
     }
 }

@@ -42,6 +42,7 @@ pub(super) enum Ending {
 pub(super) fn command(script: &str) -> Command {
     let mut command = Command::new(SHELL);
     command.args(["-c", LAUNCHER, SHELL, script]);
+    crate::encryption::withhold_keys(&mut command);
     command
 }
 
@@ -84,6 +85,7 @@ fn start_guard(limit: Duration) -> Result<PipeWriter> {
     let (orders, ordering) = std::io::pipe()?;
     let seconds = limit.as_secs().clamp(1, i32::MAX as u64).to_string();
     let mut guard = Command::new(SHELL);
+    crate::encryption::withhold_keys(&mut guard);
     // In a group of its own, so that what kills hullctl's spares it.
     guard.args(["-c", GUARD, "hullctl-hook-guard", &seconds]).process_group(0);
     guard.stdin(orders).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

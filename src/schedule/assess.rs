@@ -22,7 +22,7 @@ pub struct Facts<'a> {
     pub moves: bool,
     pub hooks: HookUse,
     pub rules: &'a ProviderRules,
-    /// Harmless changes that hullctl makes without the engine.
+    /// Changes that hullctl makes without the engine. An update is harmless, and any other destructive.
     pub own_changes: &'a [Change],
 }
 
@@ -193,7 +193,8 @@ impl Facts<'_> {
         if listed.is_empty() {
             listed.extend(std::mem::take(&mut outputs).iter().map(harmless));
         }
-        listed.extend(self.own_changes.iter().map(harmless));
+        let class = |own: &Change| if own.action == Action::Update { Class::Harmless } else { Class::Destructive };
+        listed.extend(self.own_changes.iter().map(|own| (own.clone(), class(own))));
         let lost = changes.resources.iter().filter(|change| self.exists() && self.rules.loses_data(change));
         Proposal {
             unit: self.unit.to_owned(),

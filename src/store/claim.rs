@@ -75,12 +75,12 @@ impl LockedLedger {
             self.close_journal(unit, journal).await?;
         }
         self.confirm().await?;
-        let (stored, key) = (self.unit(unit), |file| self.objects.key(&name(unit, file)));
-        for mirror in &self.objects.mirrors {
-            stored.state.iter().for_each(|state| mirror.send(key(STATE), Some(state.bytes().to_vec())));
-            mirror.send(key(JOURNAL), stored.journal.as_ref().map(serde_json::to_vec_pretty).transpose()?);
+        let stored = self.unit(unit);
+        if let Some(state) = &stored.state {
+            self.objects.send_to_mirrors(&name(unit, STATE), Some(state.bytes()))?;
         }
-        Ok(())
+        let journal = stored.journal.as_ref().map(serde_json::to_vec_pretty).transpose()?;
+        self.objects.send_to_mirrors(&name(unit, JOURNAL), journal.as_deref())
     }
 
     /// Ends every claim without a look at its Pod. What may have been created stays in the journals.

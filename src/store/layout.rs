@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 
-use super::{ClusterRecord, FORMAT, Ledger, StoredUnit};
+use super::{Ledger, StoredUnit};
+use crate::encryption::is_encrypted;
 use crate::engine::State;
-use crate::error::{Code, Coded, OrCode, fail};
+use crate::error::{Code, Coded};
 
 pub(super) const CLUSTER: &str = "cluster.json";
 pub(super) const STATE: &str = "state.tfstate";
@@ -36,6 +37,7 @@ impl Ledger {
         let (mut stored, mut faults) = (StoredUnit::default(), Vec::new());
         for (file, bytes) in files {
             let read = match (file.as_str(), file.strip_suffix(".tfstate")) {
+                _ if is_encrypted(&bytes) => Err(anyhow!("it is encrypted, and either damaged or another store's")),
                 (STATE, _) => State::parse(bytes).map(|state| stored.state = Some(state)),
                 (RECORD, _) => decode(&bytes).map(|record| stored.record = Some(record)),
                 (JOURNAL, _) => decode(&bytes).map(|journal| stored.journal = Some(journal)),
@@ -74,22 +76,6 @@ impl Ledger {
     }
 }
 
-impl ClusterRecord {
-    pub(super) fn decode(bytes: &[u8], place: &str) -> Result<Self> {
-        #[derive(serde::Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        if let Ok(Versioned { format }) = decode(bytes)
-            && format > FORMAT
-        {
-            fail!(Refused, "{place} has store format {format}, and this hullctl knows {FORMAT}. Upgrade hullctl.");
-        }
-        let hint = || format!("can't read {place}; bring it back from a mirror or a backup");
-        decode(bytes).with_context(hint).or_code(Code::UnreadableState)
-    }
-}
-
 pub(super) fn name(unit: &str, file: &str) -> String {
     format!("units/{unit}/{file}")
 }
@@ -105,5 +91,5 @@ pub(super) fn module_name(id: &str) -> String {
 /// serde's own message could quote a secret.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes)
-        .map_err(|error| anyhow::anyhow!("it is damaged at line {}, column {}", error.line(), error.column()))
+        .map_err(|error| anyhow!("it is damaged at line {}, column {}", error.line(), error.column()))
 }

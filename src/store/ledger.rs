@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::layout::{CLUSTER, MARKER, decode, module_name, name};
+use super::layout::{MARKER, decode, module_name, name};
 use super::objects::Objects;
 use super::{ClusterRecord, Inputs, Life, Store, StoredUnit};
 use crate::config::is_dns_label;
@@ -32,7 +32,17 @@ pub(super) struct View {
 impl Ledger {
     /// A failing write is repeated for about `patience`.
     pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str, patience: Duration) -> Arc<Self> {
-        let objects = Objects::new(store, mirrors, prefix, patience);
+        Self::of(Objects::new(store, mirrors, prefix, patience))
+    }
+
+    /// The same cluster in `store`, with the same keys and no mirrors.
+    pub(crate) fn alone_in(&self, store: Arc<dyn Store>) -> Arc<Self> {
+        let mut objects = Objects::new(store, Vec::new(), self.prefix(), self.patience());
+        objects.keys = self.objects.keys.clone();
+        Self::of(objects)
+    }
+
+    fn of(objects: Objects) -> Arc<Self> {
         Arc::new(Self { objects, view: Mutex::default(), modules: Default::default() })
     }
 
@@ -67,10 +77,8 @@ impl Ledger {
     async fn load_units(&self, within: &str) -> Result<()> {
         let folder = format!("units/{within}");
         let objects = &self.objects;
-        let (cluster, marker, files) =
-            futures::try_join!(objects.read(CLUSTER), objects.read(MARKER), objects.read_all(&folder))?;
+        let ((cluster, files), marker) = futures::try_join!(objects.load(&folder), objects.read(MARKER))?;
         let files = files.into_iter().map(|(name, bytes)| (format!("{within}{name}"), bytes));
-        let cluster = cluster.map(|bytes| ClusterRecord::decode(&bytes, &objects.place(CLUSTER))).transpose()?;
         let units = self.assemble_all(files).into_iter().map(|(name, unit)| (name, Arc::new(unit))).collect();
         let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
         *self.view() = View { cluster, mirror_of, units };

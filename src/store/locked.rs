@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::fence::Fence;
 use super::layout::{CLUSTER, JOURNAL, RECORD, STATE, decode, module_name, name, set_aside_name};
@@ -35,7 +35,9 @@ impl LockedLedger {
 
     pub async fn save_cluster(&self, record: &ClusterRecord) -> Result<()> {
         if self.view().cluster.as_ref() != Some(record) {
-            self.write(CLUSTER, &serde_json::to_vec_pretty(record)?).await?;
+            let envelope = self.objects.cipher.get().envelope(Some(record))?.context("a record is something to say")?;
+            let write = || self.objects.write_stored_once(&self.fence, CLUSTER, &envelope);
+            persistently(self.patience(), write).await.or_code(Code::Store)?;
             self.view().cluster = Some(record.clone());
         }
         Ok(())
@@ -91,8 +93,10 @@ impl LockedLedger {
     /// For a state that the store could not take before the lock was lost. A mirror takes it unless another run has
     /// written the unit's state there since.
     pub fn offer_to_mirrors(&self, unit: &str, state: &State) {
-        if self.fence.lost.is_cancelled() {
-            self.objects.send_to_mirrors(&name(unit, STATE), Some(state.bytes()));
+        if self.fence.lost.is_cancelled()
+            && let Err(error) = self.objects.send_to_mirrors(&name(unit, STATE), Some(state.bytes()))
+        {
+            tracing::warn!(unit, "{unit}: the mirrors lack its last state: {error:#}");
         }
     }
 

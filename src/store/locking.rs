@@ -8,8 +8,9 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::copy::check_target;
 use super::fence::Fence;
-use super::mirror::{Mirror, check_target};
+use super::mirror::Mirror;
 use super::{Attempt, Holder, Ledger, Lock, LockedLedger};
 use crate::error::{Code, OrCode, fail};
 use crate::shutdown::unless_stopped;
@@ -18,6 +19,21 @@ impl Ledger {
     /// Takes the lock, waiting up to `timeout`, loads the cluster, and runs `work`. Losing the lock cancels `stop`.
     /// Afterwards the mirrors have every write, and the lock is free.
     pub async fn locked<T>(
+        self: &Arc<Self>,
+        command: &str,
+        timeout: Duration,
+        stop: &CancellationToken,
+        work: impl AsyncFnOnce(LockedLedger) -> Result<T>,
+    ) -> Result<T> {
+        let loaded = async |ledger: LockedLedger| {
+            ledger.load().await?;
+            work(ledger).await
+        };
+        self.locked_unread(command, timeout, stop, loaded).await
+    }
+
+    /// As [`locked`](Self::locked), for a store that is to be overwritten, and may be encrypted with other keys.
+    pub(crate) async fn locked_unread<T>(
         self: &Arc<Self>,
         command: &str,
         timeout: Duration,
@@ -35,7 +51,6 @@ impl Ledger {
             std::future::pending().await
         };
         let work = async {
-            self.load().await?;
             futures::future::join_all(self.objects.mirrors.iter().map(|mirror| mirror.follow(&fence, false))).await;
             let result = work(LockedLedger { ledger: self.clone(), fence: fence.clone() }).await;
             let flushed = self.flush_mirrors(self.patience()).await;
@@ -88,9 +103,9 @@ impl LockedLedger {
                  `hullctl --state {url} state migrate --to {url}`."
             );
         }
-        let uuid = self.record().map(|record| record.uuid);
+        let (uuid, cipher) = (self.record().map(|record| record.uuid), self.objects.cipher.get());
         for mirror in &self.objects.mirrors {
-            check_target(mirror.store(), self.prefix(), uuid.as_deref()).await.context("state.mirrors")?;
+            check_target(mirror.store(), self.prefix(), uuid.as_deref(), &cipher).await.context("state.mirrors")?;
         }
         self.take_newer_from_mirrors(|unit| self.unit(unit).claimant().is_none()).await
     }

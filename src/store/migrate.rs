@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 
+use super::cipher::Cipher;
+use super::copy::{check_target, copy, keys};
 use super::layout::MARKER;
-use super::mirror::{check_target, copy, keys};
 use super::{ClusterRecord, LockedLedger, Store};
 use crate::error::{Code, OrCode, fail};
 
@@ -23,10 +24,11 @@ impl LockedLedger {
             let record = self.cluster()?;
             self.check_unclaimed()?;
             self.check_readable()?;
-            check_target(target, prefix, Some(&record.uuid)).await?;
+            let cipher = self.objects.cipher.get();
+            check_target(target, prefix, Some(&record.uuid), &cipher).await?;
             let copied = async {
-                copy(source, target, prefix, &self.fence).await?;
-                verify(source, target, prefix).await
+                copy(source, target, prefix, &self.fence, &cipher).await?;
+                verify(source, target, prefix, &cipher).await
             };
             copied.await.with_context(|| format!("can't copy the cluster to {}", target.url())).or_code(Code::Store)?;
             // A mirror that has given its content back stays a mirror.
@@ -38,13 +40,11 @@ impl LockedLedger {
     }
 }
 
-async fn verify(source: &dyn Store, target: &dyn Store, prefix: &str) -> Result<()> {
+async fn verify(source: &dyn Store, target: &dyn Store, prefix: &str, cipher: &Cipher) -> Result<()> {
     for key in keys(source, prefix).await? {
-        let (original, copy) = futures::try_join!(source.get(&key), target.get(&key))?;
-        anyhow::ensure!(
-            original.map(|object| object.bytes) == copy.map(|object| object.bytes),
-            "{key} reads back differently"
-        );
+        let read = futures::try_join!(source.get(&key), target.get(&key))?;
+        let [original, copy] = [read.0, read.1].map(|found| found.map(|object| cipher.decrypt(object.bytes)));
+        anyhow::ensure!(original == copy, "{key} reads back differently");
     }
     Ok(())
 }

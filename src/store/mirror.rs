@@ -1,18 +1,17 @@
 //! Mirrors: complete copies of a cluster, written in the background so that a slow one holds nothing up.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
-use serde::de::IgnoredAny;
 
+use super::cipher::SharedCipher;
+use super::copy::{Versions, copy, envelope_in, overwrite};
 use super::fence::Fence;
-use super::layout::{CLUSTER, MARKER, RECORD, STATE, decode};
-use super::{ClusterRecord, Conflict, Life, Store, Version, persistently};
-use crate::engine::State;
-use crate::error::{Code, OrCode, fail};
+use super::{Conflict, Store, persistently};
+use crate::encryption::is_encrypted;
+use crate::error::{Code, OrCode};
 
 /// A key and its content; `None` deletes it.
 type Write = (String, Option<Arc<[u8]>>);
@@ -24,14 +23,12 @@ struct Inner {
     store: Arc<dyn Store>,
     original: Arc<dyn Store>,
     prefix: String,
+    cipher: SharedCipher,
     /// Oldest first, and only the newest content of each key.
     backlog: Mutex<VecDeque<Write>>,
     /// Held by whoever writes. `None` until the cluster is locked.
     writer: tokio::sync::Mutex<Option<Writer>>,
 }
-
-/// By key, as this run has last seen them in the mirror.
-type Versions = HashMap<String, Version>;
 
 struct Writer {
     fence: Fence,
@@ -43,7 +40,7 @@ struct Writer {
 impl Writer {
     /// A state may have no other place left, so it is written even without the lock, but then only over what this run
     /// saw there. Anything else takes a lock that is not known to be lost.
-    async fn write(&mut self, store: &dyn Store, (key, content): &Write) -> Result<()> {
+    async fn write(&mut self, store: &dyn Store, prefix: &str, (key, content): &Write) -> Result<()> {
         if (content.is_none() || !key.ends_with(".tfstate"))
             && let Err(error) = self.fence.check().await
             && is_lock_lost(&error)
@@ -54,6 +51,13 @@ impl Writer {
             self.versions.remove(key);
             return store.delete(key).await;
         };
+        // The run that has the lock now may have turned encryption on.
+        if let Err(lost) = self.fence.check_not_lost()
+            && !is_encrypted(content)
+            && envelope_in(store, prefix).await?.is_some_and(|envelope| envelope.encryption.is_some())
+        {
+            return Err(lost.into());
+        }
         let version = match store.put(key, content, self.versions.get(key)).await {
             Err(error) if error.is::<Conflict>() => overwrite(store, key, content, &self.fence).await?,
             written => written?,
@@ -68,11 +72,12 @@ fn is_lock_lost(error: &anyhow::Error) -> bool {
 }
 
 impl Mirror {
-    pub fn new(store: Arc<dyn Store>, original: Arc<dyn Store>, prefix: &str) -> Self {
+    pub fn new(store: Arc<dyn Store>, original: Arc<dyn Store>, prefix: &str, cipher: SharedCipher) -> Self {
         Self(Arc::new(Inner {
             store,
             original,
             prefix: prefix.to_owned(),
+            cipher,
             backlog: Mutex::default(),
             writer: None.into(),
         }))
@@ -118,17 +123,17 @@ impl Mirror {
     }
 
     async fn write_backlog(&self) -> Result<()> {
-        let Inner { store, original, prefix, writer, .. } = &*self.0;
+        let Inner { store, original, prefix, cipher, writer, .. } = &*self.0;
         let mut writer = writer.lock().await;
         let Some(writer) = writer.as_mut() else { return Ok(()) };
         if !writer.is_caught_up {
-            let copied = copy(&**original, &**store, prefix, &writer.fence).await;
+            let copied = copy(&**original, &**store, prefix, &writer.fence, &cipher.get()).await;
             writer.versions = copied.inspect_err(|error| self.backlog().retain(|_| !is_lock_lost(error)))?;
             writer.is_caught_up = true;
         }
         loop {
             let Some(next) = self.backlog().front().cloned() else { return Ok(()) };
-            match writer.write(&**store, &next).await {
+            match writer.write(&**store, prefix, &next).await {
                 Err(error) if !is_lock_lost(&error) => return Err(error),
                 _ => self.backlog().retain(|waiting| *waiting != next),
             }
@@ -137,80 +142,5 @@ impl Mirror {
 
     fn backlog(&self) -> MutexGuard<'_, VecDeque<Write>> {
         self.0.backlog.lock().expect("no holder panics")
-    }
-}
-
-/// Refuses a `target` in which a copy of the cluster `uuid` would overwrite something that is in use.
-pub(super) async fn check_target(target: &dyn Store, prefix: &str, uuid: Option<&str>) -> Result<()> {
-    let url = target.url();
-    let found = target.get(&format!("{prefix}/{CLUSTER}")).await.with_context(|| format!("can't read {url}"));
-    let Some(found) = found.or_code(Code::Store)? else { return Ok(()) };
-    let record = ClusterRecord::decode(&found.bytes, &format!("{prefix}/{CLUSTER} in {url}"))?;
-    if record.life == Life::Destroyed || record.moved_to.is_some() {
-        return Ok(());
-    }
-    if target.get(&format!("{prefix}/{MARKER}")).await?.is_none() {
-        fail!(
-            Refused,
-            "{url} is the store of a cluster `{prefix}` in its own right, and won't be overwritten. Name another."
-        );
-    }
-    if Some(record.uuid.as_str()) != uuid {
-        fail!(
-            Refused,
-            "{url} mirrors a cluster `{prefix}` that this store doesn't hold, and won't be overwritten. If the store \
-             was lost, bring the cluster back with `hullctl --state {url} state migrate --to STORE`."
-        );
-    }
-    Ok(())
-}
-
-/// Makes `to` a mirror with what `from` holds of a cluster. The cluster's record goes last, so half a copy is no cluster.
-pub(super) async fn copy(from: &dyn Store, to: &dyn Store, prefix: &str, fence: &Fence) -> Result<Versions> {
-    overwrite(to, &format!("{prefix}/{MARKER}"), from.url().as_bytes(), fence).await?;
-    let (wanted, present) = futures::try_join!(keys(from, prefix), keys(to, prefix))?;
-    let record = format!("{prefix}/{CLUSTER}");
-    let never_changes = |key: &str| key.starts_with(&format!("{prefix}/modules/"));
-    let (wanted, present) = (&wanted, &present);
-    let copy_one = |key: String| async move {
-        // What is damaged or lost in the original may have its last good copy here.
-        match from.get(&key).await? {
-            Some(object) if present.contains(&key) && is_damaged(&key, &object.bytes) => Ok(None),
-            Some(object) => overwrite(to, &key, &object.bytes, fence).await.map(|version| Some((key, version))),
-            None if key.strip_suffix(STATE).is_some_and(|unit| wanted.contains(&format!("{unit}{RECORD}"))) => Ok(None),
-            // A store that has lost them may need them back.
-            None if !key.starts_with(&format!("{prefix}/units/")) => Ok(None),
-            None => {
-                fence.check().await?;
-                to.delete(&key).await.map(|()| None)
-            }
-        }
-    };
-    let differing = wanted
-        .union(present)
-        .filter(|key| **key != record && !(never_changes(key) && wanted.contains(*key) && present.contains(*key)));
-    let differing: Vec<_> = differing.cloned().collect();
-    let copied: Vec<_> = futures::stream::iter(differing).map(copy_one).buffer_unordered(16).try_collect().await?;
-    Ok(copied.into_iter().chain([copy_one(record).await?]).flatten().collect())
-}
-
-fn is_damaged(key: &str, bytes: &[u8]) -> bool {
-    if key.ends_with(STATE) { State::parse(bytes).is_err() } else { decode::<IgnoredAny>(bytes).is_err() }
-}
-
-/// A cluster's keys, without the marker.
-pub(super) async fn keys(store: &dyn Store, prefix: &str) -> Result<BTreeSet<String>> {
-    let marker = format!("{prefix}/{MARKER}");
-    Ok(store.list(&format!("{prefix}/")).await?.into_iter().filter(|key| *key != marker).collect())
-}
-
-/// The lock is checked between the read and the conditional write, so no later holder's write is ever replaced.
-async fn overwrite(store: &dyn Store, key: &str, bytes: &[u8], fence: &Fence) -> Result<Version> {
-    match store.get(key).await? {
-        Some(found) if found.bytes == bytes => Ok(found.version),
-        found => {
-            fence.check().await?;
-            store.put(key, bytes, found.map(|object| object.version).as_ref()).await
-        }
     }
 }

@@ -1,7 +1,10 @@
 //! Where states, the cluster's record and the lock live.
 
 pub mod backend;
+mod cipher;
 mod claim;
+mod copy;
+mod envelope;
 mod fence;
 mod history;
 mod journal;
@@ -12,6 +15,7 @@ mod locking;
 mod migrate;
 mod mirror;
 mod objects;
+mod recipients;
 mod record;
 mod retry;
 mod salvage;
@@ -20,6 +24,7 @@ mod unit;
 pub use backend::{
     Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock,
 };
+pub use envelope::RecipientChange;
 pub use history::DELETION;
 pub use journal::is_in_a_cloud;
 pub use ledger::Ledger;

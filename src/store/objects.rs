@@ -1,4 +1,5 @@
 //! One cluster's keys in a store: compare-and-swap against what this run last saw, and a copy to every mirror.
+//! Callers see plain text only.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -6,10 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::cipher::{Cipher, KeySource, SharedCipher};
 use super::fence::Fence;
+use super::layout::CLUSTER;
 use super::mirror::Mirror;
-use super::{Conflict, Store, Version};
-use crate::error::{Code, Coded, OrCode};
+use super::{ClusterRecord, Conflict, Store, Version};
+use crate::encryption::is_encrypted;
+use crate::error::{Code, Coded, OrCode, fail};
 use crate::files::digest;
 
 pub(super) struct Objects {
@@ -18,6 +22,8 @@ pub(super) struct Objects {
     pub prefix: String,
     /// How long a failing write is repeated.
     pub patience: Duration,
+    pub cipher: SharedCipher,
+    pub keys: Arc<KeySource>,
     seen: Mutex<Seen>,
 }
 
@@ -30,8 +36,17 @@ struct Seen {
 
 impl Objects {
     pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str, patience: Duration) -> Self {
-        let mirrors = mirrors.into_iter().map(|mirror| Mirror::new(mirror, store.clone(), prefix)).collect();
-        Self { store, mirrors, prefix: prefix.to_owned(), patience, seen: Mutex::default() }
+        let cipher = SharedCipher::default();
+        let mirrors = mirrors.into_iter().map(|one| Mirror::new(one, store.clone(), prefix, cipher.clone())).collect();
+        Self {
+            store,
+            mirrors,
+            prefix: prefix.to_owned(),
+            patience,
+            cipher,
+            keys: Arc::default(),
+            seen: Mutex::default(),
+        }
     }
 
     pub fn key(&self, name: &str) -> String {
@@ -44,6 +59,55 @@ impl Objects {
     }
 
     pub async fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let found = self.read_stored(name).await?.map(|bytes| (name.to_owned(), bytes));
+        Ok(self.decrypt_all(found.into_iter().collect()).await?.remove(name))
+    }
+
+    /// By name within `folder`.
+    pub async fn read_all(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+        self.decrypt_all(self.read_all_stored(folder).await?).await
+    }
+
+    /// The cluster's record and all within `folder`. From then on, objects are encrypted as that record's file says.
+    pub async fn load(&self, folder: &str) -> Result<(Option<ClusterRecord>, BTreeMap<String, Vec<u8>>)> {
+        let (envelope, files) = futures::try_join!(self.read_stored(CLUSTER), self.read_all_stored(folder))?;
+        let (cipher, record) = envelope.map(|bytes| self.open_envelope(&bytes)).transpose()?.unwrap_or_default();
+        self.cipher.set(cipher);
+        Ok((record, self.decrypt_all(files).await?))
+    }
+
+    fn open_envelope(&self, bytes: &[u8]) -> Result<(Cipher, Option<ClusterRecord>)> {
+        self.cipher.get().open(bytes, &self.place(CLUSTER), &self.keys)
+    }
+
+    /// As the store has it now, for a run without the lock: another may have changed the keys.
+    async fn latest_cipher(&self) -> Result<Option<Cipher>> {
+        let found = self.store.get(&self.key(CLUSTER)).await.with_context(|| self.unreadable()).or_code(Code::Store)?;
+        found.map(|object| Ok(self.open_envelope(&object.bytes)?.0)).transpose()
+    }
+
+    /// What is still encrypted afterwards is damaged.
+    async fn decrypt_all(&self, mut files: BTreeMap<String, Vec<u8>>) -> Result<BTreeMap<String, Vec<u8>>> {
+        let mut decrypt_with = |cipher: &Cipher| {
+            let encrypted = files.values_mut().filter(|bytes| is_encrypted(bytes));
+            encrypted.for_each(|bytes| *bytes = cipher.decrypt(std::mem::take(bytes)));
+            files.values().any(|bytes| is_encrypted(bytes))
+        };
+        if decrypt_with(&self.cipher.get()) {
+            let Some(latest) = self.latest_cipher().await? else {
+                fail!(
+                    UnreadableState,
+                    "{} is missing, and holds the keys of the encrypted objects beside it. Bring it back from a mirror \
+                     or a backup; if `state migrate` was cut off, run that again.",
+                    self.place(CLUSTER)
+                );
+            };
+            decrypt_with(&latest);
+        }
+        Ok(files)
+    }
+
+    async fn read_stored(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let found = self.store.get(&self.key(name)).await.with_context(|| self.unreadable()).or_code(Code::Store)?;
         match &found {
             Some(object) => self.seen().versions.insert(name.to_owned(), object.version.clone()),
@@ -52,8 +116,7 @@ impl Objects {
         Ok(found.map(|object| object.bytes))
     }
 
-    /// By name within `folder`.
-    pub async fn read_all(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+    async fn read_all_stored(&self, folder: &str) -> Result<BTreeMap<String, Vec<u8>>> {
         let key = self.key(folder);
         let found = self.store.get_all(&key).await.with_context(|| self.unreadable()).or_code(Code::Store)?;
         let versions = &mut self.seen().versions;
@@ -73,23 +136,44 @@ impl Objects {
     }
 
     pub async fn write_once(&self, fence: &Fence, name: &str, bytes: &[u8]) -> Result<()> {
+        self.write_stored_once(fence, name, &self.cipher.get().encrypt(bytes)?).await
+    }
+
+    /// For what is in its stored form already.
+    pub async fn write_stored_once(&self, fence: &Fence, name: &str, stored: &[u8]) -> Result<()> {
+        let written = self.write_to_store_once(fence, name, stored).await;
+        // Also when the store is down: that is what a mirror is for.
+        if !written.as_ref().is_err_and(|error| Code::of(error) == Code::LockLost) {
+            self.send_stored_to_mirrors(name, Some(stored.to_vec()));
+        }
+        written
+    }
+
+    /// As [`write_stored_once`](Self::write_stored_once), but not to the mirrors.
+    pub async fn write_to_store_once(&self, fence: &Fence, name: &str, stored: &[u8]) -> Result<()> {
         let written = match fence.check().await {
-            Ok(()) => self.swap(name, bytes).await,
+            Ok(()) => self.swap(name, stored).await,
             Err(error) if Code::of(&error) == Code::LockLost => return Err(error),
             Err(error) => Err(error),
         };
         if written.as_ref().is_err_and(anyhow::Error::is::<Conflict>) {
             return Err(self.overtaken(name).into());
         }
-        // Also when the store is down: that is what a mirror is for.
-        self.send_to_mirrors(name, Some(bytes));
         written.with_context(|| format!("can't write {}", self.place(name)))
+    }
+
+    /// Rewrites an object for today's cipher. Not in the mirrors, which may have the last good copy of a damaged one.
+    pub async fn convert_once(&self, fence: &Fence, name: &str) -> Result<()> {
+        let Some(stored) = self.read_stored(name).await? else { return Ok(()) };
+        let Some(converted) = self.cipher.get().convert(&stored)? else { return Ok(()) };
+        self.write_to_store_once(fence, name, &converted).await
     }
 
     /// For a key that only this run uses.
     pub async fn write_unfenced(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.swap(name, bytes).await.with_context(|| format!("can't write {}", self.place(name)))?;
-        self.send_to_mirrors(name, Some(bytes));
+        let stored = self.latest_cipher().await?.map_or_else(|| self.cipher.get(), Arc::new).encrypt(bytes)?;
+        self.swap(name, &stored).await.with_context(|| format!("can't write {}", self.place(name)))?;
+        self.send_stored_to_mirrors(name, Some(stored));
         Ok(())
     }
 
@@ -105,12 +189,17 @@ impl Objects {
         }
         self.store.delete(&self.key(name)).await.with_context(|| format!("can't delete {}", self.place(name)))?;
         self.seen().versions.remove(name);
-        self.send_to_mirrors(name, None);
+        self.send_stored_to_mirrors(name, None);
         Ok(())
     }
 
-    pub fn send_to_mirrors(&self, name: &str, content: Option<&[u8]>) {
-        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), content.map(<[u8]>::to_vec)));
+    pub fn send_to_mirrors(&self, name: &str, content: Option<&[u8]>) -> Result<()> {
+        self.send_stored_to_mirrors(name, content.map(|bytes| self.cipher.get().encrypt(bytes)).transpose()?);
+        Ok(())
+    }
+
+    pub fn send_stored_to_mirrors(&self, name: &str, stored: Option<Vec<u8>>) {
+        self.mirrors.iter().for_each(|mirror| mirror.send(self.key(name), stored.clone()));
     }
 
     async fn swap(&self, name: &str, bytes: &[u8]) -> Result<()> {

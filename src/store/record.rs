@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::engine::{Action, Change, Kind, Pins, Variables};
 
-/// The version of the store's format.
+/// The version of the format of a store that is not encrypted, and of the objects within one that is.
 pub const FORMAT: u32 = 1;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

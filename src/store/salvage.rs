@@ -26,7 +26,10 @@ impl Ledger {
     async fn units_in(&self, mirror: &dyn Store) -> Result<BTreeMap<String, StoredUnit>> {
         let folder = self.objects.key("units/");
         let files = mirror.get_all(&folder).await.context("state.mirrors").or_code(Code::Store)?;
-        Ok(self.assemble_all(files.into_iter().map(|(key, object)| (key[folder.len()..].to_owned(), object.bytes))))
+        let cipher = self.objects.cipher.get();
+        let plain =
+            files.into_iter().map(|(key, object)| (key[folder.len()..].to_owned(), cipher.decrypt(object.bytes)));
+        Ok(self.assemble_all(plain))
     }
 
     /// The unit with the best copy of each damaged file: a mirror's, or else the newest version's. Writes nothing.
@@ -96,7 +99,7 @@ impl LockedLedger {
     async fn take_modules(&self, mirror: &dyn Store, record: &UnitRecord) -> Result<()> {
         for name in [&record.inputs, record.latest_inputs()].map(|inputs| module_name(&inputs.module)) {
             if let (None, Some(copy)) = (self.objects.read(&name).await?, mirror.get(&self.objects.key(&name)).await?) {
-                self.write(&name, &copy.bytes).await?;
+                self.write(&name, &self.objects.cipher.get().decrypt(copy.bytes)).await?;
             }
         }
         Ok(())

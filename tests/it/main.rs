@@ -10,6 +10,7 @@ mod cluster_file;
 mod crash;
 mod deleting;
 mod diff;
+mod encryption;
 mod engine_alone;
 mod engine_faults;
 mod environments;

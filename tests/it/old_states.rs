@@ -98,10 +98,10 @@ fn a_store_of_format_1_is_read_checked_and_destroyed() {
 #[test]
 fn a_newer_format_is_refused() {
     let project = store_of_format_1();
-    project.write("store/demo/cluster.json", r#"{"format": 2, "layout": {"unheard": "of"}}"#);
+    project.write("store/demo/cluster.json", r#"{"format": 3, "layout": {"unheard": "of"}}"#);
     let before = project.tree("store");
     for command in ["check", "bootstrap --yes", "destroy --yes", "state list", "state migrate --to new"] {
-        project.run(command).exits(1).says("has store format 2").says("Upgrade hullctl");
+        project.run(command).exits(1).says("has store format 3").says("Upgrade hullctl");
     }
     assert_eq!(project.tree("store"), before);
 }

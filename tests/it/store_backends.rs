@@ -1,6 +1,6 @@
 //! One suite for every kind of store, and what is particular to each.
 
-mod bed;
+pub mod bed;
 mod folder;
 mod kubernetes;
 mod s3;

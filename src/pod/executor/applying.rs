@@ -17,6 +17,7 @@ use crate::engine::{Job, Plan, State};
 use crate::error::{Code, Coded, fail};
 use crate::runner::{Control, Event};
 use crate::schedule::Outcome;
+use crate::shutdown::unless_stopped;
 use crate::store::LockedLedger;
 
 impl PodExecutor {
@@ -27,7 +28,14 @@ impl PodExecutor {
         plan: &Plan,
         control: &Control,
     ) -> Result<()> {
-        let remote = self.launcher.start(Role::Apply, &job.unit).await?;
+        let remote = self.launcher.start(Role::Apply, &job.unit, ledger.keyring()).await?;
+        let sent = unless_stopped(&control.stop, remote.send_keyring()).await;
+        if let Err(error) =
+            sent.map_err(Into::into).flatten().and_then(|sent| Ok(sent.map_err(|ending| remote.explain(ending))?))
+        {
+            self.launcher.remove(&remote.pod).await;
+            return Err(error);
+        }
         let setup = Setup { pins: plan.pins.clone(), ..self.setup.clone() };
         let order = Order { setup, timeout: control.timeout, task: Task::Apply(Work::of(job), plan.changes.clone()) };
         let given = async {
@@ -59,7 +67,8 @@ impl PodExecutor {
     }
 
     async fn adopt_one(&self, ledger: &LockedLedger, unit: &str, pod: &Pod, stop: &CancellationToken) -> Result<()> {
-        let (started, is_live, remote) = (Instant::now(), !has_ended(pod), self.launcher.follow(pod.clone()));
+        let (started, is_live) = (Instant::now(), !has_ended(pod));
+        let remote = self.launcher.follow(pod.clone(), ledger.keyring());
         let stop = stop.child_token();
         if !remote.mailbox.has(APPLY).await? {
             stop.cancel();
@@ -82,7 +91,8 @@ impl PodExecutor {
                  Pod's for one run. If it is gone for good, run `hullctl unlock --forget-pods`."
             );
         };
-        let answer: Option<Answer> = self.launcher.mailbox_of(pod).get(&answer_letter(APPLY)).await?;
+        let mailbox = self.launcher.mailbox_of(pod).with_keyring(ledger.keyring());
+        let answer: Option<Answer> = mailbox.get(&answer_letter(APPLY)).await?;
         self.take_back(ledger, &unit, &claimant, answer.and_then(|answer| answer.err()?.unsaved).as_ref()).await
     }
 

@@ -14,6 +14,7 @@ use super::launch::{Launcher, Role, has_ended, unit_of};
 use super::planner::Planner;
 use super::protocol::{Done, Order, Setup, Task, Work};
 use crate::config::ExecutorSection;
+use crate::encryption::Keyring;
 use crate::engine::{Job, Kind, ModuleSource, Pins, Plan, State};
 use crate::error::{Code, OrCode, and_saved, fail};
 use crate::files::Folders;
@@ -43,6 +44,8 @@ pub struct Assignment {
     pub ledger: Arc<Ledger>,
     pub operator: Arc<dyn Operator>,
     pub folders: Folders,
+    /// The file asks for encryption, so plans travel encrypted even if the store isn't yet.
+    pub encrypts: bool,
 }
 
 /// Extra state savers get only the last state of each apply, since they live in this process.
@@ -59,7 +62,7 @@ pub struct PodExecutor {
 impl PodExecutor {
     /// Starts the planner and asks it for its engine, so that a Pod that can't run fails the command once and at once.
     pub async fn start(options: &PodOptions, assignment: Assignment, stop: &CancellationToken) -> Result<Self> {
-        let Assignment { uuid, named_engine, recorded_engine, pins, ledger, operator, folders } = assignment;
+        let Assignment { uuid, named_engine, recorded_engine, pins, ledger, operator, folders, encrypts } = assignment;
         let PodOptions { ref section, parallelism, provider_host } = *options;
         let ((store, mirrors), prefix) = (stores_for_pods(&ledger)?, ledger.prefix().to_owned());
         let setup = Setup {
@@ -76,9 +79,12 @@ impl PodExecutor {
         };
         let client = crate::kubernetes::connect(section.kubeconfig.as_deref(), section.context.as_deref()).await;
         let client = client.context("executor").or_code(Code::InvalidInput)?;
+        // The planner doesn't use the store, and so doesn't get its keys.
+        let keyring =
+            (encrypts || ledger.keyring().is_some()).then(|| Arc::new(Keyring::new(Default::default(), None)));
         let mut executor = Self {
             launcher: Launcher::new(client, section, &setup, operator.clone())?,
-            planner: Planner::new(if holds_lock(&ledger).await { Role::Plan } else { Role::Check }),
+            planner: Planner::new(if holds_lock(&ledger).await { Role::Plan } else { Role::Check }, keyring),
             applies: Semaphore::new(width(&setup)),
             setup,
             ledger,

@@ -14,6 +14,7 @@ use super::mailbox::{self, Labels, Mailbox};
 use super::protocol::{COMMAND, Setup, VERSION};
 use super::remote::Remote;
 use crate::config::ExecutorSection;
+use crate::encryption::Keyring;
 use crate::files::digest;
 use crate::pod::ending::{Stage, stage};
 use crate::pod::{Blueprint, Deadlines, Pods};
@@ -93,8 +94,8 @@ impl Launcher {
         })
     }
 
-    /// `subject` is the unit to apply, or the cluster to plan.
-    pub async fn start(&self, role: Role, subject: &str) -> Result<Remote> {
+    /// `subject` is the unit to apply, or the cluster to plan. With a `keyring`, its letters are encrypted.
+    pub async fn start(&self, role: Role, subject: &str, keyring: Option<Arc<Keyring>>) -> Result<Remote> {
         let mut blueprint = self.blueprint.clone();
         blueprint.name_prefix = format!("{}{subject}-", role.name_prefix());
         blueprint.labels = [(ROLE.into(), role.label().into()), (RUN.into(), self.run.clone())].into();
@@ -108,11 +109,11 @@ impl Launcher {
         }
         let pod = self.pods.create(&blueprint).await?;
         tracing::debug!("Started the Pod {}.", self.full_name(&pod));
-        Ok(self.follow(pod))
+        Ok(self.follow(pod, keyring))
     }
 
-    pub fn follow(&self, pod: Pod) -> Remote {
-        let mailbox = self.mailbox(&pod);
+    pub fn follow(&self, pod: Pod, keyring: Option<Arc<Keyring>>) -> Remote {
+        let mailbox = self.mailbox(&pod).with_keyring(keyring);
         Remote::follow(self.pods.clone(), pod, mailbox, self.operator.clone())
     }
 

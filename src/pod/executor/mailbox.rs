@@ -1,6 +1,7 @@
-//! Letters between a command and one Pod: compressed JSON, in as many Secrets as it takes.
+//! Letters between a command and one Pod: compressed and perhaps encrypted JSON, in as many Secrets as it takes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,6 +14,7 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::encryption::{Keyring, is_encrypted};
 use crate::error::Code;
 use crate::gzip;
 use crate::pod::failure::OrExplain;
@@ -41,22 +43,27 @@ pub struct Mailbox {
     api: Api<Secret>,
     pod: String,
     labels: Labels,
+    pub keyring: Option<Arc<Keyring>>,
 }
 
 impl Mailbox {
     pub fn new(api: Api<Secret>, pod: &str, mut labels: Labels) -> Self {
         labels.remove(ORDER);
         labels.insert(POD.into(), pod.into());
-        Self { api, pod: pod.into(), labels }
+        Self { api, pod: pod.into(), labels, keyring: None }
+    }
+
+    pub fn with_keyring(self, keyring: Option<Arc<Keyring>>) -> Self {
+        Self { keyring, ..self }
     }
 
     pub async fn put(&self, letter: &str, content: &impl Serialize) -> Result<()> {
-        self.write(letter, pack(content)?, None).await
+        self.write(letter, self.pack(content)?, None).await
     }
 
     /// A letter that the Pod acts on as soon as it is whole.
     pub async fn put_order(&self, letter: &str, content: &impl Serialize) -> Result<()> {
-        self.write(letter, pack(content)?, Some((ORDER.into(), letter.into()))).await
+        self.write(letter, self.pack(content)?, Some((ORDER.into(), letter.into()))).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, letter: &str) -> Result<Option<T>> {
@@ -70,8 +77,12 @@ impl Mailbox {
                 self.read(letter, part).await?.and_then(|mut data| data.remove(CONTENT)).ok_or_else(damaged)?.0,
             );
         }
+        let text = match self.keyring.as_ref().filter(|_| is_encrypted(&packed)) {
+            Some(keyring) => keyring.decrypt(&packed),
+            None => gzip::decompress(&packed).ok(),
+        };
         // serde's own message could quote a secret.
-        serde_json::from_slice(&gzip::decompress(&packed).map_err(|_| damaged())?).map(Some).map_err(|_| {
+        serde_json::from_slice(&text.ok_or_else(damaged)?).map(Some).map_err(|_| {
             damaged().context("can't read a letter between hullctl and its Pod; are the two the same build?")
         })
     }
@@ -98,6 +109,12 @@ impl Mailbox {
         let secrets = list(&self.api, &self.labels).await?;
         let each = secrets.iter().map(|(name, _)| delete(&self.api, name));
         futures::future::try_join_all(each).await.map(drop)
+    }
+
+    fn pack(&self, content: &impl Serialize) -> Result<Vec<u8>> {
+        let text = serde_json::to_vec(content)?;
+        let packed = self.keyring.as_ref().map_or_else(|| gzip::compress(&text), |keyring| keyring.encrypt(&text));
+        packed.context("can't pack a letter")
     }
 
     /// The first part goes last, so a letter that can be found is whole.
@@ -147,8 +164,4 @@ pub async fn delete(api: &Api<Secret>, name: &str) -> Result<()> {
 
 pub async fn patiently<T, F: Future<Output = Result<T>>>(request: impl FnMut() -> F) -> Result<T> {
     request.retry(RETRIES).when(|error| Code::of(error).is_transient()).await
-}
-
-fn pack(content: &impl Serialize) -> Result<Vec<u8>> {
-    gzip::compress(&serde_json::to_vec(content)?).context("can't compress a letter")
 }

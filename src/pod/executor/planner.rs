@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use super::launch::{Launcher, Role};
 use super::protocol::{Answer, Order, answer_letter};
 use super::remote::Remote;
+use crate::encryption::Keyring;
 use crate::engine::ModuleSource;
 use crate::error::{Code, Coded};
 use crate::pod::Ending;
@@ -20,11 +21,12 @@ pub struct Planner {
     pub role: Role,
     current: Mutex<Option<Arc<Remote>>>,
     orders: AtomicUsize,
+    keyring: Option<Arc<Keyring>>,
 }
 
 impl Planner {
-    pub fn new(role: Role) -> Self {
-        Self { role, current: Mutex::default(), orders: AtomicUsize::default() }
+    pub fn new(role: Role, keyring: Option<Arc<Keyring>>) -> Self {
+        Self { role, current: Mutex::default(), orders: AtomicUsize::default(), keyring }
     }
 
     /// Dropping this leaves the Pod at work until it is removed.
@@ -32,12 +34,18 @@ impl Planner {
         let mut tries = 1..TRIES;
         loop {
             let remote = self.running(launcher, &order.setup.prefix).await?;
-            if let Some(module) = module {
-                remote.send_module(module).await?;
-            }
             let letter = format!("order-{}", self.orders.fetch_add(1, Ordering::Relaxed));
-            remote.mailbox.put_order(&letter, order).await?;
-            match remote.answer(&letter).await? {
+            let exchange = async {
+                if let Err(ending) = remote.send_keyring().await? {
+                    return Ok(Err(ending));
+                }
+                if let Some(module) = module {
+                    remote.send_module(module).await?;
+                }
+                remote.mailbox.put_order(&letter, order).await?;
+                remote.answer(&letter).await
+            };
+            match exchange.await? {
                 Ok(answer) => {
                     // Or a command would gather two Secrets for each plan. What stays here goes with the Pod.
                     let _ = futures::join!(remote.mailbox.discard(&letter), async {
@@ -59,7 +67,9 @@ impl Planner {
         let mut current = self.current.lock().await;
         match current.as_ref().filter(|remote| !remote.has_ended()) {
             Some(remote) => Ok(remote.clone()),
-            None => Ok(current.insert(Arc::new(launcher.start(self.role, prefix).await?)).clone()),
+            None => {
+                Ok(current.insert(Arc::new(launcher.start(self.role, prefix, self.keyring.clone()).await?)).clone())
+            }
         }
     }
 }

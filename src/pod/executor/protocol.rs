@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encryption::Recipients;
 use crate::engine::{Changes, Job, Kind, Pins, Plan, State, Variables};
 use crate::error::Coded;
 use crate::files;
@@ -19,6 +20,10 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LONGEST_LOG: u64 = 2 << 20;
 /// The name of an apply Pod's one order.
 pub const APPLY: &str = "apply";
+/// The name of the order that asks a Pod for a public key of its own making.
+pub const MAKE_KEY: &str = "make-key";
+/// The letter that holds the keyring of all later letters, exported for that key.
+pub const KEYRING: &str = "keyring";
 
 /// What a Pod builds its executor from.
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,6 +80,7 @@ pub enum Done {
     Engine(Kind),
     Plan(Plan),
     State(State),
+    Key(Recipients),
     Nothing,
 }
 

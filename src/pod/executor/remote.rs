@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::mailbox::Mailbox;
-use super::protocol::{Answer, VERSION, answer_letter, module_letter};
+use super::protocol::{Answer, Done, KEYRING, MAKE_KEY, VERSION, answer_letter, module_letter};
 use crate::engine::ModuleSource;
 use crate::error::{Code, Coded};
 use crate::pod::{Ending, Pods};
@@ -27,6 +27,7 @@ pub struct Remote {
     pub pod: Pod,
     pub mailbox: Mailbox,
     modules_sent: Mutex<HashSet<String>>,
+    has_keyring: Mutex<bool>,
     news: watch::Receiver<News>,
     _following: AbortOnDropHandle<()>,
 }
@@ -60,7 +61,8 @@ impl Remote {
             let ending = pods.wait(&followed, |line| sender.send_modify(|news| news.take_in(line, &*operator))).await;
             sender.send_modify(|news| news.ending = Some(ending.map_err(|error| Coded::from(&error))));
         });
-        Self { pod, mailbox, modules_sent: Mutex::default(), news, _following: AbortOnDropHandle::new(following) }
+        let (modules_sent, has_keyring) = Default::default();
+        Self { pod, mailbox, modules_sent, has_keyring, news, _following: AbortOnDropHandle::new(following) }
     }
 
     pub fn name(&self) -> String {
@@ -69,6 +71,22 @@ impl Remote {
 
     pub fn has_ended(&self) -> bool {
         self.news.borrow().ending.is_some()
+    }
+
+    /// Gives the Pod the mailbox's keyring, if it has one, under a key that exists only in that Pod's memory. So a Secret
+    /// beside the store never opens it. The inner error is how the Pod ended before that.
+    pub async fn send_keyring(&self) -> Result<Result<(), Ending>> {
+        let mut has_keyring = self.has_keyring.lock().await;
+        let Some(keyring) = self.mailbox.keyring.as_ref().filter(|_| !*has_keyring) else { return Ok(Ok(())) };
+        let plain = self.mailbox.clone().with_keyring(None);
+        plain.put_order(MAKE_KEY, &()).await?;
+        match self.answer(MAKE_KEY).await? {
+            Ok(Ok(Done::Key(recipients))) => plain.put(KEYRING, &keyring.export(&recipients)?).await?,
+            Ok(_) => bail!("the Pod {} was asked for a key, and gave none", self.name()),
+            Err(ending) => return Ok(Err(ending)),
+        }
+        *has_keyring = true;
+        Ok(Ok(()))
     }
 
     pub async fn send_module(&self, module: &ModuleSource) -> Result<()> {

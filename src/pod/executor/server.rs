@@ -13,7 +13,7 @@ use kube::{Api, ResourceExt};
 use tokio_util::sync::CancellationToken;
 
 use super::mailbox::{Mailbox, ORDER, POD};
-use super::protocol::{APPLY, VERSION, answer_letter};
+use super::protocol::{APPLY, MAKE_KEY, VERSION, answer_letter};
 use super::work::Workshop;
 use crate::error::fail;
 use crate::pod::lifecycle::tolerate;
@@ -61,9 +61,14 @@ pub async fn serve(started_by: &str, namespace: &str, pod: &str, stop: &Cancella
     result
 }
 
-async fn answer(workshop: &Workshop, mailbox: Mailbox, letter: String) -> Result<String> {
-    let Some(order) = mailbox.get(&letter).await? else { return Ok(letter) };
-    let answer = workshop.carry_out(order, &mailbox).await;
+async fn answer(workshop: &Workshop, mut mailbox: Mailbox, letter: String) -> Result<String> {
+    let answer = if letter == MAKE_KEY {
+        Ok(workshop.make_key())
+    } else {
+        mailbox.keyring = workshop.keyring(&mailbox).await?;
+        let Some(order) = mailbox.get(&letter).await? else { return Ok(letter) };
+        workshop.carry_out(order, &mailbox).await
+    };
     // A plan that was stopped with its Pod is given to the next one.
     if letter == APPLY || !workshop.is_stopped() {
         while let Err(error) = mailbox.put(&answer_letter(&letter), &answer).await {

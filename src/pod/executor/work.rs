@@ -1,7 +1,7 @@
 //! Carrying out orders in the Pod, with the executor that a local run uses.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,7 +9,8 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 
 use super::mailbox::Mailbox;
-use super::protocol::{Answer, Done, Failure, Order, Setup, Task, Work, module_letter};
+use super::protocol::{Answer, Done, Failure, KEYRING, Order, Setup, Task, Work, module_letter};
+use crate::encryption::{Keyring, Keys};
 use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
 use crate::error::{Code, Coded, OrCode, fail};
 use crate::files::Folders;
@@ -28,6 +29,8 @@ pub struct Workshop {
     /// All of a Pod's orders have the same setup.
     tools: OnceCell<Tools>,
     modules: Mutex<HashMap<String, Arc<ModuleSource>>>,
+    own_key: OnceLock<Keys>,
+    keyring: OnceCell<Arc<Keyring>>,
 }
 
 struct Tools {
@@ -48,7 +51,22 @@ impl Operator for LogWriter {
 
 impl Workshop {
     pub fn new(pod: String, stop: CancellationToken) -> Result<Self> {
-        Ok(Self { pod, stop, folders: Folders::from_env()?, tools: OnceCell::new(), modules: Mutex::default() })
+        let (tools, modules, own_key, keyring) = Default::default();
+        Ok(Self { pod, stop, folders: Folders::from_env()?, tools, modules, own_key, keyring })
+    }
+
+    pub fn make_key(&self) -> Done {
+        Done::Key(self.own_key.get_or_init(Keys::generate).recipients())
+    }
+
+    /// That of the letters, and in an apply's Pod that of the store. `None` if the command has asked for no key.
+    pub async fn keyring(&self, mailbox: &Mailbox) -> Result<Option<Arc<Keyring>>> {
+        let Some(key) = self.own_key.get() else { return Ok(None) };
+        let fetch = async || {
+            let exported: String = mailbox.get(KEYRING).await?.context("the Pod's keys have been deleted")?;
+            Keyring::import(&exported, key)?.map(Arc::new).context("the Pod was sent another Pod's keys")
+        };
+        self.keyring.get_or_try_init(fetch).await.cloned().map(Some)
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -109,6 +127,7 @@ impl Workshop {
             }
             Task::Apply(work, approved) => {
                 let (job, control) = take(work).await?;
+                tools.ledger.use_keyring(mailbox.keyring.clone());
                 self.apply(tools, &job, &approved, &control).await.map(|()| Done::Nothing)
             }
         }

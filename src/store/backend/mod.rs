@@ -122,6 +122,12 @@ pub trait Store: Send + Sync {
     /// Removes the lock, expired or not, and says whose it was.
     async fn break_lock(&self, cluster: &str) -> Result<Option<Holder>>;
 
+    /// If the store keeps what is overwritten or deleted in the folder of `key`, which exists: where, and how to be rid
+    /// of it.
+    async fn old_versions(&self, _key: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Every object below `folder`.
     async fn get_all(&self, folder: &str) -> Result<BTreeMap<String, Object>> {
         futures::stream::iter(self.list(folder).await?)

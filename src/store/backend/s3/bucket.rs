@@ -19,7 +19,7 @@ use super::aws;
 use crate::store::backend::{key, lease};
 
 pub struct Bucket {
-    name: String,
+    pub name: String,
     endpoint: Option<String>,
     builder: AmazonS3Builder,
     wire: Wire,

@@ -215,6 +215,19 @@ impl Store for S3Store {
         in_context(self.remove(key, None).await, "delete", key, &self.url)
     }
 
+    /// Only a bucket that has or had versioning names an object's version, so this takes no further permission.
+    async fn old_versions(&self, key: &str) -> Result<Option<String>> {
+        let found = in_context(self.find(key).await, "read", key, &self.url)?;
+        let (bucket, folder) = (&self.bucket.name, self.path(key.rsplit_once('/').map_or(key, |(folder, _)| folder)));
+        Ok(found.and_then(|found| found.meta.version).map(|_| {
+            format!(
+                "the old versions of the objects below s3://{bucket}/{folder}/. Delete each that `aws s3api \
+                 list-object-versions --bucket {bucket} --prefix {}` shows with IsLatest false.",
+                crate::config::shell_word(&format!("{folder}/"))
+            )
+        }))
+    }
+
     async fn try_lock(self: Arc<Self>, cluster: &str, holder: &Holder) -> Result<Attempt> {
         let slot = self.slot(cluster)?;
         self.conditions_checked.get_or_try_init(|| self.check_conditions(cluster)).await?;
