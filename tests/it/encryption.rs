@@ -232,6 +232,21 @@ async fn runs_without_the_lock_follow_a_change_of_keys() {
     }
 }
 
+#[tokio::test]
+async fn a_mirror_that_has_missed_a_change_of_keys_gives_its_newer_state_and_is_rewritten() {
+    let (project, old, new) = (store_of_format_1(), Key::new(), Key::new());
+    let (stores, keys) = (["store", "backup"].map(|name| folder(&project, name)), [&old, &new]);
+    assert!(kills::change(&stores, &keys, &old.recipients(), usize::MAX).await);
+    // The store loses a unit that only the mirror has from then on.
+    project.remove("store/demo/units/demo-master-0");
+    let without_it = [stores[0].clone(), folder(&project, "other")];
+    assert!(kills::change(&without_it, &keys, &new.recipients(), usize::MAX).await);
+
+    assert!(kills::change(&stores, &[&new], &new.recipients(), usize::MAX).await);
+    let files = opened(&*stores[0], &new, &[&old]).await;
+    assert!(files.contains_key(STATE) && files == opened(&*stores[1], &new, &[&old]).await);
+}
+
 #[test]
 fn recipients_are_checked_and_a_secret_key_among_them_is_not_shown() {
     let (key, post_quantum) = (Key::new(), Key::post_quantum());
