@@ -136,6 +136,11 @@ impl Provider {
         })
     }
 
+    /// The module that lists a cluster's objects in the cloud, if it has one.
+    pub fn inventory(&self, layout: &str) -> Result<Option<ModuleSource>> {
+        self.first_module(layout, &["inventory"])
+    }
+
     /// The module in the first of these folders that has one. A layout's own folders come before the others.
     pub(super) fn first_module(&self, layout: &str, names: &[&str]) -> Result<Option<ModuleSource>> {
         let in_layout = names.iter().map(|name| format!("layouts/{layout}/{name}"));

@@ -135,6 +135,20 @@ impl ModuleSource {
         source
     }
 
+    /// The same module with one more file, which declares no variable.
+    pub(crate) fn with_file(&self, name: &str, content: String) -> Self {
+        let mut source = Self { digest: files::digest(format!("{}{name}{content}", self.digest)), ..self.clone() };
+        source.files.insert(format!("{}/{name}", self.root), SourceFile { content: content.into(), executable: false });
+        source
+    }
+
+    /// Another root module of the same provider folder, with the same plugin versions.
+    pub(crate) fn beside(&self, layout: &str, name: &str) -> Option<Self> {
+        let has_module = |root: &String| directly_in(root, &self.files).any(|(path, _)| is_configuration(path));
+        let root = [format!("layouts/{layout}/{name}"), name.to_owned()].into_iter().find(has_module)?;
+        Some(Self { pins: self.pins.clone(), ..Self::new(&root, self.files.clone(), "").ok()? })
+    }
+
     /// Identifies the files and the pins.
     pub fn id(&self) -> String {
         self.id_with(self.pins.as_ref())

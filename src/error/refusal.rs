@@ -53,6 +53,12 @@ pub enum Refusal {
          region. Nothing was changed. Check them; if the resources really are gone, pass --assume-absent."
     )]
     BaseVanished,
+    #[error(
+        "the account already has a cluster `{prefix}`, with the uuid {uuid}, which the store {store} doesn't hold. Nothing \
+         was changed. To work on that cluster, point `state.store` or --state at its store, or `hullctl state push` its \
+         states. To build a second one, give it another prefix. If it is abandoned, delete what carries that uuid."
+    )]
+    ClusterExists { prefix: String, uuid: String, store: String },
 }
 
 fn listed(names: &[String]) -> String {

@@ -13,13 +13,19 @@ use super::unit::{Found, Unit};
 use super::wanted::Wanted;
 use crate::error::{Code, Coded, OrCode};
 use crate::runner::{Event, StepResult};
-use crate::schedule::{Halt, Next, Outcome, Schedule, Skip, Work};
+use crate::schedule::{Halt, Next, Outcome, Policy, Proposal, Schedule, Skip, Work};
 use crate::shutdown::unless_stopped;
 
 const SURVEYED_AT_ONCE: usize = 16;
 
-/// Settles which of these units are skipped, with one question for each topic.
-pub(super) async fn approve(command: Command<'_>, mut units: Vec<&mut Unit>) -> Result<()> {
+/// Settles which of these units are skipped, with one question for each topic. `deletions` of what is in no unit
+/// are asked about along with them; it returns why those are skipped.
+pub(super) async fn approve(
+    command: Command<'_>,
+    mut units: Vec<&mut Unit>,
+    deletions: &[Proposal],
+    policy: Policy,
+) -> Result<Option<Skip>> {
     let options = command.options;
     units.retain_mut(|unit| {
         // Naming a node is the way to have it applied again all the same.
@@ -27,14 +33,16 @@ pub(super) async fn approve(command: Command<'_>, mut units: Vec<&mut Unit>) -> 
         unit.skip = (unit.plan().is_some_and(|plan| plan.recurs) && !is_named).then_some(Skip::Recurs);
         unit.proposal().is_some() && unit.skip.is_none()
     });
-    let cases: Vec<_> =
+    let mut cases: Vec<_> =
         units.iter().filter_map(|unit| Some((unit.proposal()?, unit.runner.as_ref()?.policy()))).collect();
+    cases.extend(deletions.iter().filter(|_| !options.harmless_only).map(|proposal| (proposal, policy)));
     let skips =
         command.registry.approvals().settle(command.phase, &cases, None, command.session.shutdown.token()).await?;
+    let of_deletions = skips.get(units.len()).copied().unwrap_or(Some(Skip::NeedsApproval));
     for (unit, skip) in units.into_iter().zip(skips) {
         unit.skip = skip.or((options.harmless_only && !unit.is_harmless()).then_some(Skip::NeedsApproval));
     }
-    Ok(())
+    Ok(of_deletions)
 }
 
 /// Applies those that are approved side by side, and says whether all are done.

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use super::check::preview;
 use super::destroy::tear_down;
 use super::fleet::Command;
+use super::inventory::Source;
 use super::reconcile::reconcile;
 use super::wanted::check_prefix;
 use super::{Options, Report, Session};
@@ -120,7 +121,8 @@ async fn roll_back(command: Command<'_>, ledger: &LockedLedger, cluster: &Cluste
     tracing::info!("Rolling back.");
     let (mut teardown, options) = (Report::default(), &Options { yes: true, ..Options::default() });
     let command = Command { options, phase: Phase::Destroy, ..command };
-    let result = tear_down(command, ledger, Some(cluster.provider.clone()), &mut teardown).await;
+    let source = Source::recorded(ledger, &cluster.layout, Some(&cluster.provider)).await?;
+    let result = tear_down(command, ledger, Some(cluster.provider.clone()), source, &mut teardown).await;
     let failure =
         teardown.failures().next().map(|(unit, error)| anyhow::Error::from(error.clone()).context(unit.to_owned()));
     result

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::fleet::{Command, Fleet};
+use super::inventory::{Inventory, Source};
 use super::planning::plan_fleet;
+use super::strays::Strays;
 use super::unit::Unit;
 use super::wanted::Wanted;
 use super::{Options, Report, Session, Status};
@@ -65,12 +67,16 @@ pub(super) async fn plan_and_report(
 ) -> Result<()> {
     let command = Command { session, registry, options, phase: Phase::Check, lock: None };
     let mut fleet = Fleet::of(command, wanted).await?;
-    let result = plan_fleet(command, &mut fleet, wanted, &mut Default::default(), BTreeMap::new()).await;
+    let inventory = Inventory::open(command, &wanted.record, Source::wanted(wanted)?)?;
+    let (mut strays, preflight) = (Strays::new(command, inventory.as_ref()), &mut Default::default());
+    let planning = plan_fleet(command, &mut fleet, wanted, preflight, BTreeMap::new());
+    let (listed, result) = futures::join!(strays.list_first(&wanted.record), planning);
+    let looked = async { strays.judge(&listed?).await }.await;
     let is_due = |unit: &Unit| unit.is_harmless() && unit.plan().is_some() && !unit.is_done();
     *checked = Checked {
-        report: fleet.report(wanted, options),
+        report: fleet.report(wanted, options, &strays),
         plans: fleet.units().filter_map(|unit| Some((unit.name.clone(), unit.plan()?.clone()))).collect(),
         has_harmless_work: result.is_ok() && fleet.base.error().is_none() && fleet.selected().any(is_due),
     };
-    result
+    result.and(looked)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fleet::Fleet;
 use super::planning::base_has_vanished;
+use super::strays::Strays;
 use super::unit::Unit;
 use super::wanted::{Wanted, outdated_nodes};
 use super::{ChangeReport, Options, Report, Status, UnitReport, UnitStatus};
@@ -103,17 +104,21 @@ impl Fleet {
         warnings
     }
 
-    pub fn report(&self, wanted: &Wanted, options: &Options) -> Report {
-        let proposals: Vec<_> = self.selected().filter(|unit| !unit.is_done()).filter_map(Unit::proposal).collect();
+    pub fn report(&self, wanted: &Wanted, options: &Options, strays: &Strays) -> Report {
+        let deletions = strays.proposals();
+        let left = self.selected().filter(|unit| !unit.is_done());
+        let proposals: Vec<_> = left.filter_map(Unit::proposal).chain(&deletions).collect();
         let mut outdated = outdated_nodes(&wanted.cluster, &wanted.ledger);
         outdated.retain(|name| options.selects(name, wanted.ledger.unit(name).node()));
         // An ID of what was only partly seen would match no later run.
         let is_whole = self.selected().all(|unit| unit.status() != UnitStatus::Unchecked);
-        Report {
+        let mut report = Report {
             approval_id: approval_id(wanted.plan_key(), &proposals).filter(|_| is_whole),
             plan_id: plan_id(wanted.plan_key(), &proposals).filter(|_| is_whole),
             outdated,
             ..report(self.units(), self.warnings(wanted, options), options)
-        }
+        };
+        strays.complete(&mut report);
+        report
     }
 }

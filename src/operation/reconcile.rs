@@ -7,25 +7,28 @@ use anyhow::Result;
 use super::applying::{apply_all, approve, follow};
 use super::check::plan_and_report;
 use super::fleet::{Command, Fleet};
+use super::inventory::{Inventory, Source};
 use super::planning::{check_account, observe_siblings, plan, plan_fleet};
 use super::preflight::Preflight;
 use super::recover::recover;
 use super::state::check_outside;
+use super::strays::Strays;
 use super::unit::Unit;
 use super::wanted::Wanted;
 use super::{Checked, Report, Status, findings};
 use crate::config::{BASE, Cluster};
-use crate::error::Coded;
+use crate::error::{Code, Coded};
 use crate::runner::{Event, UnitPlan};
-use crate::schedule::{Halt, Outcome, Proposal, Rules, Schedule, Skip, covers, match_approval};
+use crate::schedule::{Halt, Outcome, Policy, Proposal, Rules, Schedule, Skip, covers, match_approval};
 use crate::shutdown::unless_stopped;
-use crate::store::{ApprovedUnit, ClusterRecord, Life, LockedLedger};
+use crate::store::{ApprovedUnit, ClusterRecord, Life, LockedLedger, StoredUnit};
 
 struct Reconciliation<'a> {
     command: Command<'a>,
     ledger: &'a LockedLedger,
     wanted: &'a Wanted,
     fleet: Fleet,
+    strays: Strays<'a>,
     /// As it is to be saved.
     record: ClusterRecord,
     preflight: Preflight,
@@ -48,12 +51,15 @@ pub(super) async fn reconcile(
     let wanted = &Wanted::new(cluster, record, &session.ledger)?;
     check_outside(ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
     ledger.check_keys_open(&cluster.address.recipients())?;
-    recover(session, ledger, registry, options).await?;
+    let inventory = Inventory::open(command, &wanted.record, Source::wanted(wanted)?)?;
+    recover(command, ledger, inventory.as_ref()).await?;
+    let strays = Strays::new(command, inventory.as_ref());
     let (fleet, record) = (Fleet::of(command, wanted).await?, wanted.record.clone());
     let (preflight, shown, notes) = Default::default();
-    let mut run = Reconciliation { command, ledger, wanted, fleet, record, preflight, shown, notes };
+    let mut run = Reconciliation { command, ledger, wanted, fleet, strays, record, preflight, shown, notes };
     let result = run.plan_and_apply(given).await;
-    *report = Report { notes: std::mem::take(&mut run.notes), ..run.fleet.report(wanted, options) };
+    *report = run.fleet.report(wanted, options, &run.strays);
+    report.notes.append(&mut run.notes);
     if report.has_acted || command.outline_is_enough() {
         report.plan_id = None;
         if result.is_ok() && matches!(report.status, Status::Changed | Status::Destructive) {
@@ -66,44 +72,70 @@ pub(super) async fn reconcile(
 impl Reconciliation<'_> {
     async fn plan_and_apply(&mut self, given: BTreeMap<String, UnitPlan>) -> Result<()> {
         let command = self.command;
-        plan_fleet(command, &mut self.fleet, self.wanted, &mut self.preflight, given).await?;
+        let planning = plan_fleet(command, &mut self.fleet, self.wanted, &mut self.preflight, given);
+        let (listed, planned) = futures::join!(self.strays.list_first(&self.record), planning);
+        planned?;
         if self.fleet.base.error().is_some() {
             return Ok(());
         }
         check_account(command, &self.fleet.base)?;
+        match async { self.strays.judge(&listed?).await }.await {
+            Err(error) if self.strays.is_new(&self.record) || Code::of(&error) == Code::Interrupted => Err(error),
+            // A listing that fails must not hold up a repair.
+            looked => self.approve_and_apply(looked.is_ok()).await.and(looked),
+        }
+    }
+
+    async fn approve_and_apply(&mut self, can_list: bool) -> Result<()> {
+        let command = self.command;
         if let Some(id) = &command.options.approve {
-            let proposals: Vec<_> = self.fleet.selected().filter_map(Unit::proposal).collect();
+            let deletions = self.strays.proposals();
+            let proposals: Vec<_> = self.fleet.selected().filter_map(Unit::proposal).chain(&deletions).collect();
             let approval = match_approval(id, self.wanted.plan_key(), &proposals, self.record.approval.as_ref());
             command.registry.approvals().allow(self.record.approval.insert(approval.map_err(Coded::from)?)).await;
         }
-        self.show_and_approve(|_| true, self.fleet.warnings(self.wanted, command.options)).await?;
+        let summary = findings::summary(self.fleet.selected(), self.fleet.warnings(self.wanted, command.options));
+        self.shown.extend(summary.entries.iter().map(|entry| entry.proposal.approved()));
+        self.strays.show_and_approve(summary, self.fleet.units_mut().filter(|unit| unit.selected).collect()).await?;
+        // First, since one may hold a name or a quota that a creation needs.
+        let deleted = self.strays.delete().await;
         if self.fleet.base.skip.is_some() || !self.fleet.base.selected {
             self.skip_with_base();
         }
         // A run in which nothing is approved leaves the store as it was.
         let goes_ahead = |unit: &Unit| unit.skip.is_none() && unit.proposal().is_some() && !unit.is_done();
         if !self.fleet.selected().all(Unit::is_done) && !self.fleet.selected().any(goes_ahead) {
-            return Ok(());
+            return deleted;
         }
         self.begin().await?;
         let applied = self.apply().await;
-        applied.and(self.save_record().await).and(command.check_not_stopped())
+        self.note_clashes();
+        let has_applied = self.fleet.units().any(|unit| matches!(unit.result, Some(Err(_) | Ok(Outcome::Applied))));
+        let is_worth_a_look = can_list && deleted.is_ok() && (has_applied || self.strays.may_be_freed());
+        // Before the cluster counts as complete, so that a bootstrap which is cut off here looks again.
+        let swept = if is_worth_a_look { self.strays.sweep().await } else { deleted };
+        if swept.as_ref().is_err_and(|error| Code::of(error) == Code::Interrupted) {
+            self.note_plugins();
+            return applied.and(self.ledger.save_cluster(&self.record).await).and(swept);
+        }
+        applied.and(self.save_record().await).and(command.check_not_stopped()).and(swept)
     }
 
     /// Of the selected units that `choose` picks, it shows what has not been shown yet.
-    async fn show_and_approve(&mut self, choose: fn(&Unit) -> bool, warnings: Vec<String>) -> Result<()> {
+    async fn show_and_approve(&mut self, choose: fn(&Unit) -> bool) -> Result<()> {
         let is_news = |unit: &&Unit| choose(unit) && !unit.proposal().is_some_and(|one| self.was_shown(one));
-        let summary = findings::summary(self.fleet.selected().filter(is_news), warnings);
-        let is_first = self.shown.is_empty();
+        let summary = findings::summary(self.fleet.selected().filter(is_news), Vec::new());
         self.shown.extend(summary.entries.iter().map(|entry| entry.proposal.approved()));
-        if is_first || !summary.entries.is_empty() {
+        if !summary.entries.is_empty() {
             self.command.session.operator.notify(Event::Summary(summary));
         }
-        approve(self.command, self.fleet.units_mut().filter(|unit| unit.selected && choose(unit)).collect()).await
+        let units = self.fleet.units_mut().filter(|unit| unit.selected && choose(unit)).collect();
+        approve(self.command, units, &[], Policy::default()).await.map(drop)
     }
 
     fn was_shown(&self, proposal: &Proposal) -> bool {
         self.shown.iter().any(|shown| shown.unit == proposal.unit && covers(shown, proposal))
+            || self.strays.was_shown(proposal)
     }
 
     /// Nodes that were planned against the base's next outputs, or wait for them, share its fate.
@@ -144,12 +176,17 @@ impl Reconciliation<'_> {
         Ok(())
     }
 
-    async fn save_record(&mut self) -> Result<()> {
+    fn note_plugins(&mut self) {
         let Self { fleet, record, .. } = self;
         // A module that is only being deleted has its own, older versions.
         for plan in fleet.selected().filter(|unit| unit.is_wanted()).filter_map(Unit::plan) {
             record.plugins.extend(&plan.plan.pins);
         }
+    }
+
+    async fn save_record(&mut self) -> Result<()> {
+        self.note_plugins();
+        let Self { fleet, record, .. } = self;
         let has_ended = |unit: &Unit| unit.is_done() && unit.result.is_some();
         record.protect = self.wanted.cluster.protect || record.protect && !has_ended(&fleet.base);
         if fleet.units().all(has_ended) {
@@ -168,7 +205,7 @@ impl Reconciliation<'_> {
                 .await?;
             if self.fleet.nodes.iter().any(was_a_forecast) {
                 self.preflight.ask(&self.fleet, wanted).await?;
-                self.show_and_approve(was_a_forecast, Vec::new()).await?;
+                self.show_and_approve(was_a_forecast).await?;
             }
         } else if self.fleet.base.error().is_some() {
             return Ok(());
@@ -195,6 +232,18 @@ impl Reconciliation<'_> {
             halt => self.notes.extend(halt.map(|halt| halt.explanation(options.skip_hooks))),
         }
         Ok(())
+    }
+
+    fn note_clashes(&mut self) {
+        let has_clashed =
+            |unit: &StoredUnit| unit.journal.iter().flat_map(|one| one.creating.values()).any(|one| one.clashed);
+        if self.strays.has_inventory() && self.ledger.units().values().any(|unit| has_clashed(unit)) {
+            self.notes.push(
+                "The cloud has refused a creation as a duplicate, as it does after a lost answer. The same command takes \
+                 in what is this cluster's."
+                    .to_owned(),
+            );
+        }
     }
 
     /// Running the same command again would replace these a second time.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::engine::{Action, Change};
 use crate::error::{Code, Coded};
 use crate::runner::Summary;
-use crate::schedule::Outcome;
+use crate::schedule::{Kept, Outcome, Stray, tagged_address};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +26,10 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// The nodes whose machines were made with an older cloud config. That is not drift.
     pub outdated: Vec<String>,
+    /// The objects that have the cluster's uuid and are in no state, or were until this command deleted them.
+    pub strays: Vec<StrayReport>,
+    /// For destroy: what is tagged as owned by a Kubernetes cluster of this name.
+    pub left_by_kubernetes: Vec<StrayReport>,
     /// What remains, for people.
     #[serde(skip)]
     pub summary: Summary,
@@ -95,6 +99,26 @@ pub struct ChangeReport {
     pub after: Option<Value>,
 }
 
+#[derive(Clone, Debug, Serialize)]
+pub struct StrayReport {
+    #[serde(rename = "type")]
+    pub resource_type: String,
+    pub id: String,
+    /// What it was made for, if its tags say.
+    pub unit: Option<String>,
+    pub address: Option<String>,
+    /// Why hullctl won't delete it.
+    pub kept: Option<Kept>,
+    pub deleted: bool,
+}
+
+impl StrayReport {
+    pub(super) fn of(Stray { object, kept }: &Stray, deleted: bool) -> Self {
+        let (resource_type, id, unit) = (object.resource_type.clone(), object.id.clone(), object.unit.clone());
+        Self { resource_type, id, unit, address: object.address.as_deref().map(tagged_address), kept: *kept, deleted }
+    }
+}
+
 impl ChangeReport {
     pub fn with_values(change: &Change) -> Self {
         Self { before: Some(change.before.shown()), after: Some(change.after.shown()), ..change.into() }
@@ -128,6 +152,8 @@ impl Default for Report {
             notes,
             warnings: Vec::new(),
             outdated: Vec::new(),
+            strays: Vec::new(),
+            left_by_kubernetes: Vec::new(),
             summary,
             dismissed: false,
             has_acted: false,

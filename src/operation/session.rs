@@ -13,7 +13,7 @@ use crate::pod::executor::{Assignment, PodExecutor, PodOptions};
 use crate::runner::hook::Hook;
 use crate::runner::kubernetes::KubernetesHook;
 use crate::runner::{
-    CommandHook, Context, Executor, Hooks, LocalExecutor, Operator, Question, Registry, StateSaver, Unattended,
+    CommandHook, Context, Control, Executor, Hooks, LocalExecutor, Operator, Question, Registry, StateSaver, Unattended,
 };
 use crate::schedule::Destructive;
 use crate::shutdown::{Shutdown, unless_stopped};
@@ -143,6 +143,12 @@ impl Session {
     {
         let session = self.scope();
         session.shutdown.clone().run_to_end(command(session)).await
+    }
+
+    /// For a job that no runner runs.
+    pub(super) fn control(&self, unit: &str) -> Control {
+        let (stop, operator) = (self.shutdown.token().clone(), self.operator.clone());
+        Control { unit: unit.to_owned(), stop, timeout: self.timeout, operator }
     }
 
     /// Runs `work` on the loaded and locked cluster.

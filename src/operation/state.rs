@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Session;
+use super::recover::fill_in;
 use super::variables::recorded_inputs;
 use super::wanted::Wanted;
 use crate::config::{Address, BASE, Cluster, Step, suggestion};
 use crate::encryption::Recipients;
-use crate::engine::{Job, ModuleSource, State, Variables};
+use crate::engine::{Instance, Job, ModuleSource, State, Variables};
 use crate::error::fail;
 use crate::runner::{Executor, Question};
 use crate::schedule::split_name;
@@ -170,7 +171,14 @@ pub async fn exec(session: &Session, cluster: Option<&Cluster>, unit: &str, args
         let stored = ledger.unit(unit);
         stored.unreadable.clone().map_or(Ok(()), Err)?;
         let job = Job::new(unit, module, variables, stored.state.clone());
-        executor.exec(&ledger, &job, args, stop).await
+        let status = executor.exec(&ledger, &job, args, stop).await?;
+        if status.success() && args.first().is_some_and(|verb| verb == "import") {
+            let now = ledger.unit(unit);
+            let is_new = |one: &&Instance| !stored.state.as_ref().is_some_and(|old| old.tracks(one));
+            let imported = now.state.iter().flat_map(State::instances).filter(is_new).map(|one| one.address.clone());
+            fill_in(&executor, &ledger, job, &imported.collect(), &session.control(unit)).await?;
+        }
+        Ok(status)
     };
     session.locked("exec", work).await
 }

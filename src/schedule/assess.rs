@@ -172,6 +172,7 @@ impl Facts<'_> {
         let is_recovered = self.stored.record.as_ref().is_some_and(|record| record.recovered.contains(&change.address));
         match change.action {
             Action::Replace if !self.exists() && (change.clears_a_remnant() || is_recovered) => Class::Harmless,
+            Action::Replace if is_recovered && change.clears_a_remnant() && !self.is_in_service() => Class::Harmless,
             Action::Replace | Action::Delete | Action::Forget | Action::Unknown => Class::Destructive,
             _ if !self.is_in_service() => Class::Harmless,
             _ if self.moves => Class::Destructive,

@@ -1,9 +1,12 @@
 //! Earlier versions of each unit.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::layout::{STATE, decode, name};
 use super::{Ledger, LockedLedger, PastVersion, UnitRecord};
+use crate::config::is_dns_label;
 use crate::engine::State;
 use crate::error::fail;
 
@@ -22,10 +25,24 @@ impl Ledger {
     }
 
     /// Whether the deletion of this lineage was ever begun.
-    pub(super) async fn was_deleted(&self, unit: &str, lineage: &str) -> Result<bool> {
+    pub(crate) async fn was_deleted(&self, unit: &str, lineage: &str) -> Result<bool> {
         let mut deletions =
             self.history(unit).await?.into_iter().filter_map(|(_, past)| past).filter(|past| past.reason == DELETION);
         Ok(deletions.any(|past| State::parse(past.state).is_ok_and(|state| state.lineage() == lineage)))
+    }
+
+    /// The ids in any version that the unit ever had. `unit` may come from a tag in the cloud.
+    pub(crate) async fn once_tracked(&self, unit: &str) -> Result<BTreeSet<String>> {
+        if !is_dns_label(unit) {
+            return Ok(BTreeSet::new());
+        }
+        let (mut ids, versions) = futures::try_join!(self.ids_of_dropped_versions(unit), self.history(unit))?;
+        ids.extend(versions.into_iter().filter_map(|(_, past)| past).flat_map(ids_in));
+        Ok(ids)
+    }
+
+    async fn ids_of_dropped_versions(&self, unit: &str) -> Result<BTreeSet<String>> {
+        Ok(self.objects.read(&ids_name(unit)).await?.and_then(|bytes| decode(&bytes).ok()).unwrap_or_default())
     }
 
     /// A version's state and record. `version` is a number from the history, or the name of a state that was set aside.
@@ -57,6 +74,17 @@ impl Ledger {
 
 fn number(name: &str) -> Option<u64> {
     name.strip_suffix(".json")?.parse().ok()
+}
+
+/// Those of cloud resources. Others can be secrets.
+fn ids_in(past: PastVersion) -> Vec<String> {
+    let state = State::parse(past.state).ok();
+    let in_cloud = state.iter().flat_map(State::instances).filter(|one| super::is_in_a_cloud(&one.resource_type));
+    in_cloud.filter_map(|one| one.id.clone()).collect()
+}
+
+fn ids_name(unit: &str) -> String {
+    format!("history/{unit}/ids.json")
 }
 
 fn version_name(unit: &str, number: u64) -> String {
@@ -104,9 +132,20 @@ impl LockedLedger {
         let number = numbers.last().map_or(1, |last| last + 1);
         self.write(&version_name(unit, number), &serde_json::to_vec(&version)?).await?;
         for old in numbers.iter().rev().skip(VERSIONS_KEPT - 1) {
-            self.remove(&version_name(unit, *old)).await?;
+            self.drop_version(unit, *old).await?;
         }
         Ok(number)
+    }
+
+    /// Its ids stay, so that an object which a state was made to forget is never deleted as a stray.
+    async fn drop_version(&self, unit: &str, number: u64) -> Result<()> {
+        let mut ids = self.ids_of_dropped_versions(unit).await?;
+        let before = ids.len();
+        ids.extend(self.past_version(unit, number).await.into_iter().flat_map(ids_in));
+        if ids.len() > before {
+            self.write(&ids_name(unit), &serde_json::to_vec(&ids)?).await?;
+        }
+        self.remove(&version_name(unit, number)).await
     }
 
     /// Drops the history and templates of a destroyed cluster, whose prefix a new one takes.

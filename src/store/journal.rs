@@ -1,9 +1,12 @@
 //! What a journal says about resources that may exist outside any state.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::{Journal, JournalEntry};
-use crate::engine::{Action, Change, Creation, Event, Instance, Redactor, State};
+use crate::engine::{Action, Change, Creation, Diagnostic, Event, Instance, Redactor, State};
 
 /// Plugins whose resources exist only in a state or on the local disk, so that making one twice costs nothing.
 /// Some of them use a secret as their id.
@@ -26,9 +29,16 @@ impl Journal {
         let creations = changes.iter().filter(may_create).filter(|change| is_journaled(&change.resource_type));
         let entry = |change: &Change| {
             let replaces = at(state, &change.address).map(Instance::identity).collect();
-            (change.address.clone(), JournalEntry { id: None, replaces, creates_first: change.creates_first })
+            (
+                change.address.clone(),
+                JournalEntry { replaces, creates_first: change.creates_first, ..Default::default() },
+            )
         };
         Self { id: uuid::Uuid::new_v4().to_string(), creating: creations.map(entry).collect(), pod: None }
+    }
+
+    pub fn stops_its_unit(&self) -> bool {
+        self.pod.is_some() || self.creating.is_empty() || self.creating.values().any(|entry| !entry.clashed)
     }
 
     /// What the operator is told of a journal that is still open.
@@ -58,10 +68,11 @@ impl Journal {
             format!("\n  {address} (id {}){obstacle}", entry.id.as_deref().unwrap_or("unknown"))
         };
         format!(
-            "an apply was cut off, and these may exist in the cloud but in no state:{}\nLook for them there. Take in each that \
-             exists with `hullctl exec {unit} -- import ADDRESS ID`, or delete it. Once none of those left exists, \
+            "an apply was cut off, and these may exist in the cloud but in no state:{}\nBootstrap, converge and \
+             destroy take in those that the provider's inventory finds. If they still name one, look for it there. Take \
+             in each that exists with `hullctl exec {unit} -- import ADDRESS ID`, or delete it. Once none of those left exists, \
              run the command again with --assume-absent.",
-            self.creating.iter().map(line).collect::<String>()
+            self.creating.iter().filter(|(_, entry)| !entry.clashed).map(line).collect::<String>()
         )
     }
 
@@ -88,7 +99,11 @@ impl Journal {
             match last.get(address.as_str()) {
                 None => false,
                 Some(Creation::Finished { .. }) if entry.is_told_by_id() => true,
-                Some(_) => !wrote_state || in_doubt(),
+                Some(_) if !wrote_state || in_doubt() => true,
+                Some(_) => {
+                    let mut own = errors.iter().filter(|error| error.address.as_ref() == Some(address));
+                    own.any(|error| entry.note_clash(error))
+                }
             }
         });
     }
@@ -113,6 +128,19 @@ impl Journal {
 }
 
 impl JournalEntry {
+    /// Says whether the error refuses a duplicate.
+    fn note_clash(&mut self, error: &Diagnostic) -> bool {
+        static CLASH: LazyLock<Regex> = LazyLock::new(|| {
+            // Neutron names the rule that is in the way, and nothing else can find that.
+            let signs = r"already exists\. Rule id is ([0-9a-f-]{36})|\.Duplicate\b|AlreadyExists|AlreadyAssociated|InvalidSubnet\.Conflict|InvalidNetworkInterface\.InUse|VolumeInUse";
+            Regex::new(signs).expect("the pattern is valid")
+        });
+        let text = format!("{}\n{}", error.summary, error.detail);
+        let Some(found) = CLASH.captures(&text) else { return false };
+        (self.clashed, self.id) = (true, found.get(1).map(|id| id.as_str().to_owned()));
+        true
+    }
+
     /// Whether a state shows if it has the new object. Not every resource has an id to tell it from its predecessor.
     fn is_told_by_id(&self) -> bool {
         self.replaces.is_empty() || self.id.is_some() && !self.replaces.contains(&Instance::identity_of(None))
@@ -185,6 +213,23 @@ mod tests {
             journal.drop_tracked(Some(&state));
             assert_eq!(journal.creating.len(), left);
         }
+    }
+
+    #[test]
+    fn a_refused_duplicate_is_kept_for_recovery_and_stops_nothing() {
+        let (mut journal, rule) = (journal(&["a.group", "a.rule"], None), "0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e5f");
+        let events = [
+            hook("apply_errored", "a.group"),
+            hook("apply_errored", "a.rule"),
+            error("api error InvalidGroup.Duplicate", "a.group"),
+            error(
+                &format!("SecurityGroupRuleExists: Security group rule already exists. Rule id is {rule}."),
+                "a.rule",
+            ),
+        ];
+        journal.drop_uncreated(&events, true);
+        assert_eq!(journal.creating.values().map(|one| one.id.as_deref()).collect::<Vec<_>>(), [None, Some(rule)]);
+        assert!(!journal.stops_its_unit());
     }
 
     #[test]

@@ -170,6 +170,10 @@ pub struct JournalEntry {
     pub replaces: BTreeSet<String>,
     /// An older object may still exist.
     pub creates_first: bool,
+    /// The cloud refused it as a duplicate, as it does when a plugin repeats a request whose answer was lost. It stops
+    /// no unit, since the next creation would be refused too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub clashed: bool,
 }
 
 /// A unit as it was before a change.

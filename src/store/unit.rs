@@ -53,7 +53,7 @@ impl StoredUnit {
                  `hullctl state pull {unit} --version {version}`, and import what only one of them has. Then keep one: \
                  `hullctl state restore {unit} {version}` or `hullctl state push {unit} FILE`."
             ),
-            (.., Some(journal)) => journal.explain(unit, self.state.as_ref()),
+            (.., Some(journal)) if journal.stops_its_unit() => journal.explain(unit, self.state.as_ref()),
             _ => return Ok(()),
         };
         Err(Coded::new(Code::NeedsRecovery, message))

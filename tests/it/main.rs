@@ -39,6 +39,7 @@ mod secrets;
 mod shared_stores;
 mod state_commands;
 mod store_backends;
+mod strays;
 mod support;
 mod templates;
 mod upgrade;

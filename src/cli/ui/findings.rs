@@ -32,8 +32,17 @@ impl<'a> Invocation<'a> {
         Self { command, is_preview: command == "check" || options.dry_run, next_command: next_command + " --yes" }
     }
 
-    /// One line on how the units stand.
+    /// One line on how the units stand, and on any strays.
     pub fn tally(&self, report: &Report) -> Option<String> {
+        let deleted = report.strays.iter().filter(|stray| stray.deleted).count();
+        let of_strays = [(deleted, "Deleted"), (report.strays.len() - deleted, "In the cloud and in no state")];
+        let of_strays = of_strays.iter().filter(|(count, _)| *count > 0);
+        let of_strays = of_strays.map(|(count, what)| format!("{what}: {}.", counted(*count, "stray")));
+        let sentences: Vec<_> = self.tally_of_units(report).into_iter().chain(of_strays).collect();
+        (!sentences.is_empty()).then(|| sentences.join(" "))
+    }
+
+    fn tally_of_units(&self, report: &Report) -> Option<String> {
         let units = &report.units;
         let all = counted(units.len(), "unit");
         let of_all = |counts: &[(usize, &str)]| {
@@ -77,7 +86,8 @@ impl<'a> Invocation<'a> {
     /// The plan ID, if the changes that it pins wait for the operator.
     pub fn offered_plan<'r>(&self, report: &'r Report) -> Option<&'r str> {
         let is_refused = report.error.as_ref().is_some_and(|error| error.code == Code::ApprovalRequired);
-        let has_skipped = report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped));
+        let has_skipped = report.units.iter().any(|unit| unit.outcome == Some(Outcome::Skipped))
+            || report.strays.iter().any(|stray| !stray.deleted && stray.kept.is_none());
         report.plan_id.as_deref().filter(|_| self.is_preview || is_refused || has_skipped)
     }
 }

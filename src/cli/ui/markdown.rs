@@ -39,7 +39,11 @@ pub fn render(invocation: &Invocation, report: &Report) -> String {
         .extend(within(ROOM_FOR_ERRORS, errors(report).iter().map(|(units, error)| describe(units.as_deref(), error))));
     let summary = &report.summary;
     let warnings = summary.warnings.iter().map(|warning| format!("**Warning:** {}", code(warning)));
-    let notes = report.notes.iter().map(|note| format!("**Note:** {}", code(note)));
+    let notes = report
+        .notes
+        .iter()
+        .filter(|note| !summary.warnings.contains(note))
+        .map(|note| format!("**Note:** {}", code(note)));
     blocks.extend(within(ROOM_FOR_NOTES, warnings.chain(notes)));
     let folds = fold(summary);
     blocks.extend(within(ROOM_FOR_CHANGES, changes(&folds)));

@@ -82,7 +82,8 @@ impl Parsed {
             text,
             serial: file.serial,
             lineage: file.lineage,
-            outputs: file.outputs,
+            // An apply leaves a null output out, and an import writes it.
+            outputs: file.outputs.into_iter().filter(|(_, output)| !output.value.is_null()).collect(),
             instances: Vec::new(),
             types: BTreeSet::new(),
             plugins: BTreeSet::new(),

@@ -1,5 +1,7 @@
-//! The engines' state file. hullctl reads it directly, and edits it only to renumber it or to rename plugins.
+//! The engines' state file. hullctl reads it directly, and edits it only to renumber it, to rename plugins, or to
+//! finish an import.
 
+mod fill;
 mod format;
 mod mend;
 

@@ -9,7 +9,7 @@ resource "aws_security_group" "bastion" {
   name        = "${local.prefix}-bastion"
   description = "The bastion of ${local.prefix}"
   vpc_id      = local.vpc_id
-  tags        = local.bastion_tags
+  tags        = merge(local.bastion_tags, { "hullctl:address" = "aws_security_group.bastion/0" })
 }
 
 resource "aws_vpc_security_group_egress_rule" "bastion" {
@@ -17,7 +17,7 @@ resource "aws_vpc_security_group_egress_rule" "bastion" {
   security_group_id = aws_security_group.bastion[0].id
   cidr_ipv4         = "0.0.0.0/0"
   ip_protocol       = "-1"
-  tags              = module.tags.common
+  tags              = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_egress_rule.bastion/0" })
 }
 
 resource "aws_vpc_security_group_ingress_rule" "ssh_from_bastion" {
@@ -27,7 +27,7 @@ resource "aws_vpc_security_group_ingress_rule" "ssh_from_bastion" {
   ip_protocol                  = "tcp"
   from_port                    = 22
   to_port                      = 22
-  tags                         = module.tags.common
+  tags                         = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.ssh_from_bastion/0" })
 }
 
 resource "aws_instance" "bastion" {
@@ -37,7 +37,7 @@ resource "aws_instance" "bastion" {
   subnet_id              = local.public_subnets[local.bastion_zone]
   vpc_security_group_ids = [aws_security_group.bastion[0].id]
   key_name               = aws_key_pair.cluster[0].key_name
-  tags                   = local.bastion_tags
+  tags                   = merge(local.bastion_tags, { "hullctl:address" = "aws_instance.bastion/0" })
 
   # A new key makes a new bastion, which shuts the old key out.
   user_data                   = "#cloud-config\n# key: ${sha256(trimspace(var.settings.sshPublicKey))}\n{}\n"
@@ -59,7 +59,7 @@ resource "aws_instance" "bastion" {
 resource "aws_eip" "bastion" {
   count  = local.has_bastion ? 1 : 0
   domain = "vpc"
-  tags   = local.bastion_tags
+  tags   = merge(local.bastion_tags, { "hullctl:address" = "aws_eip.bastion/0" })
 }
 
 resource "aws_eip_association" "bastion" {

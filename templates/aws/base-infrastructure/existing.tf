@@ -35,7 +35,7 @@ data "aws_vpcs" "holding_cidr" {
 
 # Five requests. A part of `cidr` that no subnet uses may lie outside.
 data "aws_vpc" "existing" {
-  count = length([for found in data.aws_vpcs.holding_cidr : found if length(found.ids) == 0])
+  count = local.borrowed_vpc ? (length(data.aws_vpcs.holding_cidr[0].ids) == 0 ? 1 : 0) : 0
   id    = var.settings.existingVpcId
 
   lifecycle {

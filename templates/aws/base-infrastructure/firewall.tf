@@ -3,28 +3,28 @@ resource "aws_security_group" "nodes" {
   name        = "${local.prefix}-nodes"
   description = "Every node of ${local.prefix}"
   vpc_id      = local.vpc_id
-  tags        = merge(module.tags.owned, { Name = "${local.prefix}-nodes" })
+  tags        = merge(module.tags.owned, { Name = "${local.prefix}-nodes", "hullctl:address" = "aws_security_group.nodes" })
 }
 
 resource "aws_security_group" "masters" {
   name        = "${local.prefix}-masters"
   description = "The masters of ${local.prefix}"
   vpc_id      = local.vpc_id
-  tags        = merge(module.tags.common, { Name = "${local.prefix}-masters" })
+  tags        = merge(module.tags.common, { Name = "${local.prefix}-masters", "hullctl:address" = "aws_security_group.masters" })
 }
 
 resource "aws_vpc_security_group_ingress_rule" "between_nodes" {
   security_group_id            = aws_security_group.nodes.id
   referenced_security_group_id = aws_security_group.nodes.id
   ip_protocol                  = "-1"
-  tags                         = module.tags.common
+  tags                         = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.between_nodes" })
 }
 
 resource "aws_vpc_security_group_egress_rule" "nodes" {
   security_group_id = aws_security_group.nodes.id
   cidr_ipv4         = "0.0.0.0/0"
   ip_protocol       = "-1"
-  tags              = module.tags.common
+  tags              = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_egress_rule.nodes" })
 }
 
 resource "aws_vpc_security_group_ingress_rule" "ssh" {
@@ -34,7 +34,7 @@ resource "aws_vpc_security_group_ingress_rule" "ssh" {
   ip_protocol       = "tcp"
   from_port         = 22
   to_port           = 22
-  tags              = module.tags.common
+  tags              = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.ssh/${each.key}" })
 }
 
 resource "aws_vpc_security_group_ingress_rule" "api" {
@@ -44,7 +44,7 @@ resource "aws_vpc_security_group_ingress_rule" "api" {
   ip_protocol       = "tcp"
   from_port         = local.api_port
   to_port           = local.api_port
-  tags              = module.tags.common
+  tags              = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.api/${each.key}" })
 }
 
 locals {
@@ -70,7 +70,7 @@ resource "aws_vpc_security_group_ingress_rule" "extra" {
   ip_protocol       = each.value.protocol
   from_port         = each.value.first
   to_port           = each.value.last
-  tags              = module.tags.common
+  tags              = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.extra/${each.key}" })
 
   lifecycle {
     precondition {

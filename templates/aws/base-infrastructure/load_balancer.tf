@@ -14,7 +14,7 @@ resource "aws_lb" "api" {
   internal           = !local.api_is_public
   subnets            = values(local.api_subnets)
   security_groups    = [aws_security_group.api[0].id]
-  tags               = local.api_tags
+  tags               = merge(local.api_tags, { "hullctl:address" = "aws_lb.api/0" })
 
   # A zone may have no master.
   enable_cross_zone_load_balancing = true
@@ -31,7 +31,7 @@ resource "aws_lb_target_group" "api" {
   protocol             = "TCP"
   port                 = local.api_port
   deregistration_delay = 30
-  tags                 = local.api_tags
+  tags                 = merge(local.api_tags, { "hullctl:address" = "aws_lb_target_group.api/0" })
 
   # With the client's address kept, a master couldn't reach itself through the load balancer.
   preserve_client_ip = false
@@ -49,7 +49,7 @@ resource "aws_lb_listener" "api" {
   load_balancer_arn = aws_lb.api[0].arn
   protocol          = "TCP"
   port              = local.api_port
-  tags              = local.api_tags
+  tags              = merge(local.api_tags, { "hullctl:address" = "aws_lb_listener.api/0" })
 
   default_action {
     type             = "forward"
@@ -62,7 +62,7 @@ resource "aws_security_group" "api" {
   name        = "${local.prefix}-api"
   description = "The API load balancer of ${local.prefix}"
   vpc_id      = local.vpc_id
-  tags        = local.api_tags
+  tags        = merge(local.api_tags, { "hullctl:address" = "aws_security_group.api/0" })
 }
 
 resource "aws_vpc_security_group_ingress_rule" "api_from_nodes" {
@@ -72,7 +72,7 @@ resource "aws_vpc_security_group_ingress_rule" "api_from_nodes" {
   ip_protocol                  = "tcp"
   from_port                    = local.api_port
   to_port                      = local.api_port
-  tags                         = module.tags.common
+  tags                         = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.api_from_nodes/0" })
 }
 
 # Private nodes come to a public load balancer from their gateway's address.
@@ -83,7 +83,7 @@ resource "aws_vpc_security_group_ingress_rule" "api_from_nat" {
   ip_protocol       = "tcp"
   from_port         = local.api_port
   to_port           = local.api_port
-  tags              = module.tags.common
+  tags              = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.api_from_nat/${each.key}" })
 }
 
 resource "aws_vpc_security_group_egress_rule" "api_to_masters" {
@@ -93,7 +93,7 @@ resource "aws_vpc_security_group_egress_rule" "api_to_masters" {
   ip_protocol                  = "tcp"
   from_port                    = local.api_port
   to_port                      = local.api_port
-  tags                         = module.tags.common
+  tags                         = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_egress_rule.api_to_masters/0" })
 }
 
 resource "aws_vpc_security_group_ingress_rule" "masters_from_api" {
@@ -103,5 +103,5 @@ resource "aws_vpc_security_group_ingress_rule" "masters_from_api" {
   ip_protocol                  = "tcp"
   from_port                    = local.api_port
   to_port                      = local.api_port
-  tags                         = module.tags.common
+  tags                         = merge(module.tags.common, { "hullctl:address" = "aws_vpc_security_group_ingress_rule.masters_from_api/0" })
 }

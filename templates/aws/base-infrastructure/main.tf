@@ -33,5 +33,5 @@ resource "aws_key_pair" "cluster" {
   count      = local.has_key ? 1 : 0
   key_name   = local.prefix
   public_key = trimspace(var.settings.sshPublicKey)
-  tags       = module.tags.owned
+  tags       = merge(module.tags.owned, { "hullctl:address" = "aws_key_pair.cluster/0" })
 }

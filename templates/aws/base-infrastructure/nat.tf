@@ -13,6 +13,7 @@ resource "aws_subnet" "public" {
   cidr_block        = local.public_ranges[each.key]
 
   tags = merge(module.tags.owned, {
+    "hullctl:address"        = "aws_subnet.public/${each.key}"
     Name                     = "${local.prefix}-public-${each.key}"
     "kubernetes.io/role/elb" = "1"
   })
@@ -21,14 +22,14 @@ resource "aws_subnet" "public" {
 resource "aws_eip" "nat" {
   for_each = local.nat_zones
   domain   = "vpc"
-  tags     = merge(module.tags.owned, { Name = "${local.prefix}-nat-${each.key}" })
+  tags     = merge(module.tags.owned, { Name = "${local.prefix}-nat-${each.key}", "hullctl:address" = "aws_eip.nat/${each.key}" })
 }
 
 resource "aws_nat_gateway" "zone" {
   for_each      = local.nat_zones
   subnet_id     = aws_subnet.public[each.key].id
   allocation_id = aws_eip.nat[each.key].id
-  tags          = merge(module.tags.owned, { Name = "${local.prefix}-${each.key}" })
+  tags          = merge(module.tags.owned, { Name = "${local.prefix}-${each.key}", "hullctl:address" = "aws_nat_gateway.zone/${each.key}" })
 
   depends_on = [aws_internet_gateway.cluster]
 }
@@ -36,7 +37,7 @@ resource "aws_nat_gateway" "zone" {
 resource "aws_route_table" "private" {
   for_each = local.nat_zones
   vpc_id   = local.vpc_id
-  tags     = merge(module.tags.common, { Name = "${local.prefix}-nodes-${each.key}" })
+  tags     = merge(module.tags.common, { Name = "${local.prefix}-nodes-${each.key}", "hullctl:address" = "aws_route_table.private/${each.key}" })
 }
 
 resource "aws_route" "nat" {

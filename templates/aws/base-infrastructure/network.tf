@@ -10,13 +10,13 @@ resource "aws_vpc" "cluster" {
   count                = local.own_vpc ? 1 : 0
   cidr_block           = var.settings.cidr
   enable_dns_hostnames = true
-  tags                 = merge(module.tags.owned, { Name = local.prefix })
+  tags                 = merge(module.tags.owned, { Name = local.prefix, "hullctl:address" = "aws_vpc.cluster/0" })
 }
 
 resource "aws_internet_gateway" "cluster" {
   count  = local.own_vpc ? 1 : 0
   vpc_id = local.vpc_id
-  tags   = merge(module.tags.owned, { Name = local.prefix })
+  tags   = merge(module.tags.owned, { Name = local.prefix, "hullctl:address" = "aws_internet_gateway.cluster/0" })
 }
 
 resource "aws_subnet" "nodes" {
@@ -27,7 +27,8 @@ resource "aws_subnet" "nodes" {
   map_public_ip_on_launch = !local.with_nat
 
   tags = merge(module.tags.owned, {
-    Name = "${local.prefix}-nodes-${each.key}"
+    "hullctl:address" = "aws_subnet.nodes/${each.key}"
+    Name              = "${local.prefix}-nodes-${each.key}"
 
     "kubernetes.io/role/${local.with_nat ? "internal-elb" : "elb"}" = "1"
   })
@@ -43,7 +44,7 @@ resource "aws_subnet" "nodes" {
 resource "aws_route_table" "public" {
   count  = local.own_subnets ? 1 : 0
   vpc_id = local.vpc_id
-  tags   = merge(module.tags.common, { Name = "${local.prefix}-public" })
+  tags   = merge(module.tags.common, { Name = "${local.prefix}-public", "hullctl:address" = "aws_route_table.public/0" })
 }
 
 # Routes and firewall rules are resources of their own, so that those added by others (peering, Kubernetes) stay.

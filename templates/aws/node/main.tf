@@ -13,6 +13,7 @@ variable "secrets" {
 module "tags" {
   source  = "../modules/tags"
   cluster = var.cluster
+  unit    = var.node.name
   extra   = merge(var.settings.tags, local.class.tags)
 }
 
@@ -33,7 +34,7 @@ locals {
 resource "aws_network_interface" "node" {
   subnet_id   = var.base.subnet_ids[var.node.zone]
   description = var.node.name
-  tags        = local.tags
+  tags        = merge(local.tags, { "hullctl:address" = "aws_network_interface.node" })
 
   security_groups = concat(
     [var.base.security_group_id],
@@ -53,7 +54,7 @@ resource "aws_instance" "node" {
   iam_instance_profile = try(local.class.instanceProfile, null)
   key_name             = try(var.base.key_name, null)
   user_data            = var.secrets.cloudConfig != "" ? var.secrets.cloudConfig : null
-  tags                 = local.tags
+  tags                 = merge(local.tags, { "hullctl:address" = "aws_instance.node" })
 
   primary_network_interface {
     network_interface_id = aws_network_interface.node.id
@@ -85,7 +86,7 @@ resource "aws_instance" "node" {
 resource "aws_eip" "node" {
   count  = local.class.elasticIp ? 1 : 0
   domain = "vpc"
-  tags   = local.tags
+  tags   = merge(local.tags, { "hullctl:address" = "aws_eip.node/0" })
 
   lifecycle {
     precondition {
@@ -96,7 +97,7 @@ resource "aws_eip" "node" {
 }
 
 resource "aws_eip_association" "node" {
-  count                = length(aws_eip.node)
+  count                = local.class.elasticIp ? 1 : 0
   allocation_id        = aws_eip.node[0].id
   network_interface_id = aws_network_interface.node.id
 }
@@ -108,11 +109,11 @@ resource "aws_ebs_volume" "data" {
   type              = local.class.diskType
   encrypted         = true
   kms_key_id        = local.kms_key_arn
-  tags              = merge(local.tags, { Name = "${var.node.name}-data" })
+  tags              = merge(local.tags, { Name = "${var.node.name}-data", "hullctl:address" = "aws_ebs_volume.data/0" })
 }
 
 resource "aws_volume_attachment" "data" {
-  count       = length(aws_ebs_volume.data)
+  count       = local.data_disk_size > 0 ? 1 : 0
   device_name = "/dev/sdf"
   volume_id   = aws_ebs_volume.data[0].id
   instance_id = aws_instance.node.id

@@ -279,7 +279,13 @@ resource "openstack_compute_instance_v2" "bastion" {
   user_data    = "#cloud-config\nssh_authorized_keys:\n  - ${jsonencode(trimspace(var.settings.sshPublicKey))}\n"
   config_drive = var.settings.configDrive
   force_delete = true
-  metadata     = merge(var.settings.tags, { "hullctl:cluster" = local.prefix, "hullctl:uuid" = var.cluster.uuid })
+
+  metadata = merge(var.settings.tags, {
+    "hullctl:cluster" = local.prefix
+    "hullctl:uuid"    = var.cluster.uuid
+    "hullctl:unit"    = "base-infrastructure"
+    "hullctl:address" = "openstack_compute_instance_v2.bastion/0"
+  })
 
   network {
     port = openstack_networking_port_v2.bastion[0].id

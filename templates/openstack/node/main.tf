@@ -26,6 +26,7 @@ locals {
   metadata = merge(var.settings.tags, local.class.tags, {
     "hullctl:cluster" = var.cluster.prefix
     "hullctl:uuid"    = var.cluster.uuid
+    "hullctl:unit"    = var.node.name
     "hullctl:group"   = var.node.group
     "hullctl:role"    = var.node.role
   })
@@ -99,7 +100,7 @@ resource "openstack_blockstorage_volume_v3" "data" {
   volume_type          = local.volume_type
   availability_zone    = one([for cinder in data.openstack_blockstorage_availability_zones_v3.data : var.node.zone if contains(cinder.names, var.node.zone)])
   enable_online_resize = true
-  metadata             = local.metadata
+  metadata             = merge(local.metadata, { "hullctl:address" = "openstack_blockstorage_volume_v3.data/0" })
 
   lifecycle {
     # Older plugins change the type by making an empty volume. Cinder adds the two keys itself.
@@ -126,7 +127,7 @@ resource "openstack_compute_instance_v2" "node" {
   key_pair            = var.base.key_name != "" ? var.base.key_name : null
   user_data           = local.user_data
   config_drive        = var.settings.configDrive
-  metadata            = local.metadata
+  metadata            = merge(local.metadata, { "hullctl:address" = "openstack_compute_instance_v2.node" })
   stop_before_destroy = true
 
   # A cloud that keeps deleted servers for a while leaves the port and the volume with them, where the next can't have them.

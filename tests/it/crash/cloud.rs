@@ -7,9 +7,24 @@ use regex::Regex;
 
 use crate::support::testbed::Moto;
 
+/// Each request, and how the ids begin that are taken from its answer.
+const KINDS: [(&str, &str); 11] = [
+    ("DescribeVpcs", "vpc"),
+    ("DescribeSubnets", "subnet"),
+    ("DescribeInternetGateways", "igw"),
+    ("DescribeRouteTables", "rtb"),
+    ("DescribeSecurityGroups&Filter.1.Name=group-name&Filter.1.Value.1=demo-*", "sg"),
+    ("DescribeKeyPairs", "key"),
+    ("DescribeNetworkInterfaces", "eni"),
+    ("DescribeAddresses", "eipalloc"),
+    ("DescribeAddresses", "eipassoc"),
+    ("DescribeVolumes", "vol"),
+    ("DescribeInstances&Filter.1.Name=instance-state-name&Filter.1.Value.1=running&Filter.1.Value.2=stopped", "i"),
+];
+
 pub struct Cloud {
     pub moto: Moto,
-    /// The default VPC and its subnets.
+    /// The default VPC and what it has.
     native: BTreeSet<String>,
 }
 
@@ -19,34 +34,25 @@ impl Cloud {
         Self { native: empty.ids(), ..empty }
     }
 
-    /// Of every VPC, subnet and security group that was made.
+    /// Of all that was made, whatever its tags.
     pub fn ids(&self) -> BTreeSet<String> {
-        let all = [
-            self.ask("DescribeVpcs", "vpcId"),
-            self.ask("DescribeSubnets", "subnetId"),
-            self.ask("DescribeSecurityGroups&Filter.1.Name=group-name&Filter.1.Value.1=quick-*", "groupId"),
-        ];
-        all.into_iter().flatten().filter(|id| !self.native.contains(id)).collect()
+        let all = KINDS.into_iter().flat_map(|(action, start)| self.ask(action, start));
+        all.filter(|id| !self.native.contains(id)).collect()
     }
 
-    /// The unit and the address for which a resource was made, with a space between.
-    pub fn slot(&self, id: &str) -> String {
-        self.ask(&format!("DescribeTags&Filter.1.Name=resource-id&Filter.1.Value.1={id}"), "value").remove(0)
+    /// Whether [`ids`](Self::ids) would have this one if it existed.
+    pub fn lists(id: &str) -> bool {
+        id.split_once('-').is_some_and(|(start, _)| KINDS.iter().any(|(_, own)| *own == start))
     }
 
-    pub fn delete_security_group(&self, id: &str) {
-        self.ask(&format!("DeleteSecurityGroup&GroupId={id}"), "return");
-    }
-
-    /// The text of each `element` in the answer.
-    fn ask(&self, action: &str, element: &str) -> Vec<String> {
+    fn ask(&self, action: &str, start: &str) -> Vec<String> {
         let mut curl = Command::new("curl");
         curl.args(["-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:ec2", "--user", "test:test", "--data"]);
         let output =
             curl.arg(format!("Version=2016-11-15&Action={action}")).arg(self.moto.endpoint()).output().unwrap();
         assert!(output.status.success(), "{action}: {}", String::from_utf8_lossy(&output.stderr));
         let (pattern, answer) =
-            (Regex::new(&format!("<{element}>([^<]*)<")).unwrap(), String::from_utf8(output.stdout).unwrap());
+            (Regex::new(&format!(">({start}-[0-9a-f]+)<")).unwrap(), String::from_utf8(output.stdout).unwrap());
         pattern.captures_iter(&answer).map(|found| found[1].to_owned()).collect()
     }
 }

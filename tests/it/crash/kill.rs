@@ -29,6 +29,14 @@ pub struct Moment {
     pub delay: Duration,
 }
 
+pub struct Strike {
+    pub has_hit: bool,
+    /// The run came to its own end with an error, or with something left to do.
+    pub has_failed: bool,
+    pub has_succeeded: bool,
+    pub said: String,
+}
+
 impl Kill {
     pub const ALL: [Self; 7] = [
         Self::Everything,
@@ -52,8 +60,8 @@ impl Kill {
         }
     }
 
-    /// Runs hullctl and cuts it off. False if it had ended by then.
-    pub fn strike(self, project: &Project, args: &str, moment: Moment) -> bool {
+    /// Runs hullctl and cuts it off, unless it has ended by then.
+    pub fn strike(self, project: &Project, args: &str, moment: Moment) -> Strike {
         let (reader, writer) = std::io::pipe().unwrap();
         let mut command = project.command(args);
         command.stdin(Stdio::null()).stdout(writer.try_clone().unwrap()).stderr(writer).process_group(0);
@@ -61,30 +69,34 @@ impl Kill {
         drop(command);
         let mut lines = BufReader::new(reader).lines().map_while(Result::ok);
         let is_step = |line: &str| {
-            ["Planning ", ": applying", ": creating ", ": deleting "].iter().any(|word| line.contains(word))
+            ["Planning ", ": applying", ": creating ", ": deleting ", ": recovered ", "Asking ", "Deleting "]
+                .iter()
+                .any(|word| line.contains(word))
         };
         let mut said = String::new();
         let reached =
             lines.by_ref().inspect(|line| said += &format!("{line}\n")).filter(|line| is_step(line)).nth(moment.step);
         std::thread::sleep(moment.delay);
         if reached.is_none() || child.try_wait().unwrap().is_some() {
-            assert!(child.wait().unwrap().success(), "hullctl {args}\n{said}");
-            return false;
+            lines.for_each(|line| said += &format!("{line}\n"));
+            let has_succeeded = child.wait().unwrap().success();
+            return Strike { has_hit: false, has_failed: !has_succeeded, has_succeeded, said };
         }
         if self == Self::ClosedOutput {
             drop(lines);
-            assert!(child.wait().unwrap().success(), "hullctl {args} did not outlive its reader\n{said}");
-            return true;
+            let code = child.wait().unwrap().code();
+            assert!(code.is_some(), "hullctl {args} did not outlive its reader\n{said}");
+            return Strike { has_hit: true, has_failed: code != Some(0), has_succeeded: code == Some(0), said };
         }
         self.send(Pid::from_child(&child));
         lines.for_each(|line| said += &format!("{line}\n"));
         let code = child.wait().unwrap().code();
         // A signal can still come too late, as the process exits.
-        assert!(code == self.exit_code() || code == Some(0), "hullctl {args} exited with {code:?} on {self:?}\n{said}");
+        let has_hit = code == self.exit_code();
         if self == Self::Everything {
             project.remove("work");
         }
-        code != Some(0)
+        Strike { has_hit, has_failed: !has_hit && code != Some(0), has_succeeded: code == Some(0), said }
     }
 
     /// A terminal signals the whole foreground group, and a supervisor the one process.

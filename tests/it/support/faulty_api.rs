@@ -1,5 +1,7 @@
-//! An HTTP proxy on loopback that notes each request to a cloud's API, and answers chosen ones with an error.
+//! An HTTP proxy on loopback that notes each request to a cloud's API, and answers chosen ones with an error, or not
+//! at all.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -11,6 +13,10 @@ struct Rules {
     fault: Option<(String, u16, String)>,
     /// A text in the server's answers, and what it becomes.
     rewrite: Option<(String, String)>,
+    /// Texts of requests whose answers are yet to be lost.
+    to_lose: Vec<String>,
+    /// The lost answers to requests that EC2 knows again by their token.
+    replays: HashMap<String, Message>,
     requests: Vec<String>,
     closed: bool,
 }
@@ -44,6 +50,16 @@ impl FaultyApi {
     /// From now on, a request whose first line or body holds `text` gets this answer, and never reaches the server.
     pub fn fail(&self, text: &str, status: u16, body: &str) {
         self.rules.lock().unwrap().fault = Some((text.to_owned(), status, body.to_owned()));
+    }
+
+    /// The next request that holds `text` reaches the server, and its client is hung up on.
+    pub fn lose_answer(&self, text: &str) {
+        self.rules.lock().unwrap().to_lose.push(text.to_owned());
+    }
+
+    /// Says whether every answer that was to be lost has been.
+    pub fn stop_losing(&self) -> bool {
+        std::mem::take(&mut self.rules.lock().unwrap().to_lose).is_empty()
     }
 
     pub fn restore(&self) {
@@ -80,12 +96,26 @@ fn serve(mut client: TcpStream, server: SocketAddr, rules: &Mutex<Rules>) -> std
         return Message { first_line: format!("HTTP/1.1 {status} Fault"), headers: Vec::new(), body }
             .write(&mut client);
     }
+    let replay = rules.lock().unwrap().replays.remove(&seen);
+    if let Some(answer) = replay {
+        return answer.write(&mut client);
+    }
     let mut server = TcpStream::connect(server)?;
     Message { first_line: request.first_line.replace("HTTP/1.1", "HTTP/1.0"), ..request }.write(&mut server)?;
     let mut answer = Message::read(&server, true)?;
     if let Some((from, to)) = rewrite {
         answer.body = answer.body.replace(&from, &to);
     }
+    let mut rules = rules.lock().unwrap();
+    if let Some(place) = rules.to_lose.iter().position(|text| seen.contains(text)) {
+        rules.to_lose.remove(place);
+        // moto would make a second one.
+        if seen.contains("ClientToken=") {
+            rules.replays.insert(seen, answer);
+        }
+        return Ok(());
+    }
+    drop(rules);
     answer.write(&mut client)
 }
 

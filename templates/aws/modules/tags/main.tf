@@ -1,12 +1,19 @@
 # The tags that say whose a resource is. The file's own can't override them.
+# Each resource adds `hullctl:address`, its own with /KEY in place of [KEY], by which ../../inventory finds it.
 
 variable "cluster" { type = any }
 variable "extra" { type = map(string) }
+
+variable "unit" {
+  type    = string
+  default = "base-infrastructure"
+}
 
 locals {
   common = merge(var.extra, {
     "hullctl:cluster" = var.cluster.prefix
     "hullctl:uuid"    = var.cluster.uuid
+    "hullctl:unit"    = var.unit
   })
 }
 
