@@ -38,7 +38,7 @@ fn the_example_goes_through_its_whole_life(engine: &str) {
     assert_eq!(
         report,
         json!({"version": 1, "status": "in_sync", "approvalId": null, "planId": null, "error": null, "units": [unit],
-               "notes": [], "warnings": [], "outdated": []})
+               "notes": [], "warnings": [], "outdated": [], "strays": [], "leftByKubernetes": []})
     );
     assert_eq!(project.tree(".hullctl"), store);
     assert_eq!(project.outputs()["nodes"]["sandbox-master-1"]["outputs"]["internal_ip"], "10.0.32.5");
