@@ -31,6 +31,8 @@ pub struct Address {
     /// What the file asks for. How objects are written is up to the store, which records its own.
     pub encryption: Option<EncryptionSection>,
     pub executor: Option<ExecutorSection>,
+    /// The file says `protect: true`, whether or not the store has recorded that yet.
+    pub protect: bool,
     /// The folder of the file's own providers, or what is wrong with that key.
     pub templates: Result<Option<PathBuf>, Coded>,
 }
@@ -50,6 +52,12 @@ impl Address {
             return Ok(None);
         }
         Provider::search(name, own.as_deref()).or_code(Code::InvalidInput)
+    }
+
+    /// The last part of the path in `templates`, which is the same on every computer; empty if there is none.
+    pub fn templates_name(&self) -> String {
+        let name = self.templates.iter().flatten().find_map(|folder| folder.file_name());
+        name.unwrap_or_default().to_string_lossy().into_owned()
     }
 }
 

@@ -110,7 +110,7 @@ fn part<'a>(schema: &'a Value, step: &str) -> &'a Value {
     parts.into_iter().find(|part| part.is_object()).unwrap_or(&Value::Null)
 }
 
-fn normalise(schema: &Value, value: &mut Value) {
+pub(super) fn normalise(schema: &Value, value: &mut Value) {
     match value {
         Value::Object(entries) => {
             for (key, property) in schema["properties"].as_object().into_iter().flatten() {

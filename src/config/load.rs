@@ -174,7 +174,17 @@ fn address_in(document: &mut Document, templates: Result<Option<PathBuf>, Coded>
     let AddressFile { prefix, state, mut executor } = document.decode()?;
     executor.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = resolve(path, &dir));
     let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
-    Ok(Address { prefix, dir, store, mirrors: state.mirrors, encryption: state.encryption, executor, templates })
+    let protect = document.value["protect"] == true;
+    Ok(Address {
+        prefix,
+        protect,
+        dir,
+        store,
+        mirrors: state.mirrors,
+        encryption: state.encryption,
+        executor,
+        templates,
+    })
 }
 
 fn check_recipients(document: &mut Document) {

@@ -47,7 +47,13 @@ impl Merge<'_> {
                 for (key, value) in later {
                     let (at, from) = (child(at, &key), child(from, &key));
                     if !value.is_null() {
-                        self.value(entries.entry(key).or_insert(Value::Null), &at, value, &from);
+                        // Into an empty mapping, so that a `null` within it removes nothing rather than stays.
+                        let is_new_mapping = value.is_object() && !entries.contains_key(&key);
+                        if is_new_mapping {
+                            self.note_origin(&at, &from);
+                        }
+                        let blank = if is_new_mapping { Value::Object(Default::default()) } else { Value::Null };
+                        self.value(entries.entry(key).or_insert(blank), &at, value, &from);
                     } else if self.document.layers[self.layer].outline.typed(&from) != Some("") {
                         entries.shift_remove(&key);
                         self.note_origin(&at, &from);

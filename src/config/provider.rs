@@ -47,6 +47,7 @@ pub struct Provider {
     pub manifest: Manifest,
     /// How messages name the folder.
     pub origin: String,
+    pub is_built_in: bool,
     files: Files,
 }
 
@@ -71,7 +72,8 @@ impl Provider {
             let folder = own.join(name);
             return Self::new(name, folder.display().to_string(), read_folder(&folder)?).map(Some);
         }
-        built_in(name).map(|(name, files)| Self::new(&name, format!("templates/{name}"), files)).transpose()
+        let found = built_in(name).map(|(name, files)| Self::new(&name, format!("templates/{name}"), files));
+        Ok(found.transpose()?.map(|provider| Self { is_built_in: true, ..provider }))
     }
 
     /// Each file's path within the provider's folder, and its content.
@@ -108,7 +110,7 @@ impl Provider {
             manifest.layouts =
                 names.into_iter().map(|name| Layout { name: name.to_owned(), ..Layout::default() }).collect();
         }
-        Ok(Self { name: name.to_owned(), manifest, origin, files })
+        Ok(Self { name: name.to_owned(), manifest, origin, is_built_in: false, files })
     }
 
     pub fn layout(&self, name: Option<&str>) -> Result<&Layout> {
@@ -147,6 +149,17 @@ impl Provider {
         let mut roots = in_layout.chain(names.iter().map(|name| name.to_string()));
         let root = roots.find(|root| module_folders(&self.files).contains(root.as_str()));
         root.map(|root| ModuleSource::new(&root, self.files.clone(), &self.origin)).transpose()
+    }
+
+    /// Fills into a module's variables the defaults of `settings` and `instanceClass` that they lack.
+    pub fn add_defaults(&self, variables: &mut Value) {
+        for (pointer, schema) in
+            [("/settings", &self.manifest.settings), ("/node/instanceClass", &self.manifest.instance_class)]
+        {
+            if let Some((value, schema)) = variables.pointer_mut(pointer).zip(schema.as_ref()) {
+                super::conform::normalise(schema, value);
+            }
+        }
     }
 
     pub fn harmless(&self) -> Vec<String> {

@@ -74,9 +74,9 @@ impl Driver {
             };
         if job.destroy {
             // A destroy plan reports no drift: it only leaves out what is gone.
-            let is_planned = |address: &&String| changes.resources.iter().any(|change| change.address == **address);
-            changes.vanished =
-                state.instances().iter().map(|one| &one.address).filter(|one| !is_planned(one)).cloned().collect();
+            let gone =
+                state.instances().iter().filter(|one| !changes.resources.iter().any(|change| change.concerns(one)));
+            changes.vanished = gone.map(|one| one.address.clone()).collect();
         }
         if let Some(attribute) = &job.reading.attribute {
             changes.observed = refreshed_state(&plan_file)?.values_of(attribute);
@@ -100,7 +100,9 @@ impl Driver {
         command.args(["show", "-json", "-no-color"]).arg(plan_file);
         match process::capture(command).await? {
             (json, transcript) if transcript.status.success() => {
-                Changes::parse(&json, job.redactor(), &job.reading.key)
+                // So that a plan has the same values, and with them the same IDs, on every computer.
+                let json = self.relocation.anywhere(std::str::from_utf8(&json)?);
+                Changes::parse(json.as_bytes(), job.redactor(), &job.reading.key)
             }
             (_, transcript) => Err(self.failure(job, &transcript).into()),
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::value::{Concealer, marks_any};
-use super::{HIDDEN, PlanValue, Redactor};
+use super::{HIDDEN, Instance, PlanValue, Redactor};
 use crate::files::digest;
 
 /// No resource can have this type.
@@ -95,7 +95,7 @@ pub struct Changes {
     pub resources: Vec<Change>,
     /// Of the outputs whose value changes or can't be known yet, each at the address `output.NAME`.
     pub outputs: Vec<Change>,
-    /// Addresses in the state that the cloud no longer has.
+    /// What the state has and the cloud no longer does, under its address in the state and any new one.
     pub vanished: BTreeSet<String>,
     /// By address, what the cloud has now in the attribute that the job asked about.
     pub observed: BTreeMap<String, String>,
@@ -179,6 +179,13 @@ impl Change {
         Self::plain(format!("{OUTPUT}.{name}"), action, Vec::new())
     }
 
+    /// A plan that deletes everything doesn't say what the templates have moved, so the id has to tell.
+    pub fn concerns(&self, object: &Instance) -> bool {
+        let has_its_id =
+            object.id.is_some() && self.resource_type == object.resource_type && self.identity == object.identity();
+        has_its_id || self.address.trim_end_matches("[0]") == object.address.trim_end_matches("[0]")
+    }
+
     pub fn is_output(&self) -> bool {
         self.resource_type == OUTPUT
     }
@@ -211,7 +218,10 @@ impl Changes {
         let changes = Self {
             resources: managed.filter_map(|one| one.summarise(drift_of(one.address.as_str()), &concealer)).collect(),
             outputs: changed_outputs.clone().map(|(name, output)| output.of_output(name, &concealer)).collect(),
-            vanished: vanished.map(|drift| drift.address.clone()).collect(),
+            vanished: vanished
+                .flat_map(|drift| drift.previous_address.iter().chain([&drift.address]))
+                .cloned()
+                .collect(),
             ..Self::default()
         };
         let planned = changed_outputs.map(|(name, output)| {
@@ -325,6 +335,9 @@ impl Difference {
         if masks.iter().any(|mask| **mask == true || marks_any(&mask[name])) {
             return Attribute { name: name.to_owned(), detail: None };
         }
+        if [&self.before[name], &self.after[name]].into_iter().any(|side| has_hidden_part(side, redactor)) {
+            return Attribute { name: name.to_owned(), detail: None };
+        }
         let (path, before, after) = narrow(name.to_owned(), &self.before[name], &self.after[name]);
         let show = |value: &Value| {
             let text = value.as_str().filter(|text| !text.is_empty()).map_or_else(|| value.to_string(), str::to_owned);
@@ -332,6 +345,16 @@ impl Difference {
         };
         let detail = show(before).zip(show(after)).map(|(before, after)| Detail { path, before, after });
         Attribute { name: name.to_owned(), detail }
+    }
+}
+
+/// Texts don't count: those are redacted.
+fn has_hidden_part(value: &Value, redactor: &Redactor) -> bool {
+    match value {
+        Value::String(_) => false,
+        Value::Array(items) => items.iter().any(|item| has_hidden_part(item, redactor)),
+        Value::Object(entries) => redactor.hides(value) || entries.values().any(|one| has_hidden_part(one, redactor)),
+        other => redactor.hides(other),
     }
 }
 
@@ -411,6 +434,15 @@ mod tests {
         assert_ne!(with("one").after, with("two").after, "the keyed digest tells them apart");
         assert_eq!(with("one").before.shown(), json!({"key": HIDDEN}));
         assert_eq!(with("one").attributes, [Attribute { name: "key".into(), detail: None }]);
+    }
+
+    #[test]
+    fn a_secret_map_that_has_lost_its_mark_stays_hidden() {
+        let secret = json!({"hunter2": "x", "pin": 424242424});
+        let sides = json!({"actions": ["update"], "before": {}, "after": {"key": secret, "copy": secret, "pin": 424242424},
+                           "after_sensitive": {"key": true}});
+        let told = format!("{:?}", change(sides, json!({})));
+        assert!(!told.contains("hunter2") && !told.contains("424242424"), "{told}");
     }
 
     #[test]

@@ -16,6 +16,8 @@ const SHORTEST_LINE: usize = 16;
 #[derive(Clone, Default)]
 pub struct Redactor {
     secrets: Vec<String>,
+    /// The secret maps and long numbers, of which no text tells.
+    values: Vec<Value>,
 }
 
 impl Redactor {
@@ -41,8 +43,20 @@ impl Redactor {
                 self.secrets.extend(secrets_within(text).map(String::from));
             }
             Value::Array(items) => items.iter().for_each(|item| self.add(item)),
-            Value::Object(entries) => entries.values().for_each(|entry| self.add(entry)),
+            Value::Object(entries) if !entries.is_empty() => {
+                self.values.push(value.clone());
+                entries.values().for_each(|entry| self.add(entry));
+            }
+            Value::Number(number) if number.to_string().len() >= SHORTEST_SECRET => self.values.push(value.clone()),
             _ => {}
+        }
+    }
+
+    /// Whether this is a secret, or a text that holds one.
+    pub(super) fn hides(&self, value: &Value) -> bool {
+        match value {
+            Value::String(text) => self.secrets.iter().any(|secret| text.contains(secret)),
+            other => self.values.contains(other),
         }
     }
 

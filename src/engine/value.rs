@@ -35,7 +35,7 @@ pub(super) struct Concealer<'a> {
 impl Concealer<'_> {
     /// `unknown` and `sensitive` are the engine's masks.
     pub fn conceal(&self, value: &Value, unknown: &Value, sensitive: &Value) -> PlanValue {
-        let is_secret = *sensitive == true || value.as_str().is_some_and(|text| self.redactor.redact(text) != text);
+        let is_secret = *sensitive == true || self.redactor.hides(value);
         match value {
             _ if *unknown == true || is_secret && marks_any(unknown) => PlanValue::Unknown,
             Value::Null => PlanValue::NULL,

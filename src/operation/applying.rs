@@ -28,9 +28,7 @@ pub(super) async fn approve(
 ) -> Result<Option<Skip>> {
     let options = command.options;
     units.retain_mut(|unit| {
-        // Naming a node is the way to have it applied again all the same.
-        let is_named = options.only.contains(&unit.name) || options.replace.contains(&unit.name);
-        unit.skip = (unit.plan().is_some_and(|plan| plan.recurs) && !is_named).then_some(Skip::Recurs);
+        unit.skip = unit.is_spared(options).then_some(Skip::Recurs);
         unit.proposal().is_some() && unit.skip.is_none()
     });
     let mut cases: Vec<_> =

@@ -100,6 +100,7 @@ fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> ClusterRecord {
         life: Life::Unfinished,
         adopted: !units.is_empty(),
         join_token: format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()),
+        templates: None,
         protect: false,
         approval: None,
         moved_to: None,

@@ -1,7 +1,7 @@
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::applying::apply_all;
-use super::deletion::{DeletionTemplates, UNREADABLE};
+use super::deletion::{DeletionTemplates, todays_provider};
 use super::fleet::Command;
 use super::inventory::{Inventory, Purpose, Source};
 use super::planning::{check_account, plan};
@@ -10,7 +10,7 @@ use super::strays::Strays;
 use super::unit::Unit;
 use super::{Options, Report, Session, findings};
 use crate::config::{BASE, MASTERS, Provider};
-use crate::error::{Code, Coded, OrCode, Refusal};
+use crate::error::{Code, Coded, Refusal};
 use crate::runner::{Hooks, Phase, Registry};
 use crate::schedule::{KubernetesObject, Listing};
 use crate::store::{ClusterRecord, Life, LockedLedger};
@@ -29,14 +29,13 @@ pub async fn destroy(session: &Session, options: &Options) -> Report {
 
 async fn run(session: &Session, ledger: &LockedLedger, options: &Options, report: &mut Report) -> Result<()> {
     let (record, is_empty) = (ledger.cluster()?, !ledger.units().values().any(|unit| unit.may_hold_resources()));
-    if record.protect && !is_empty {
+    let is_protected = record.protect || session.address.as_ref().is_some_and(|address| address.protect);
+    if is_protected && !is_empty {
         return Err(Coded::from(Refusal::Protected).into());
     }
-    let address = session.address.as_ref().filter(|_| !options.stored_templates);
-    let provider = address.map(|address| address.provider(&record.provider)).transpose();
-    let provider = provider.context(UNREADABLE).or_code(Code::InvalidInput)?.flatten();
+    let provider = todays_provider(session, &record, options)?;
     let source = Source::recorded(ledger, &record.layout, provider.as_ref()).await?;
-    let result = if is_empty && (source.is_none() || record.protect) {
+    let result = if is_empty && (source.is_none() || is_protected) {
         ledger.prepare_to_write().await?;
         leave_tombstone(ledger).await
     } else {

@@ -35,11 +35,12 @@ pub(super) fn summary<'a>(units: impl Iterator<Item = &'a Unit>, warnings: Vec<S
 
 /// Those of the plans, each once, with the units that it is about.
 pub(super) fn plan_warnings<'a>(units: impl Iterator<Item = &'a Unit>) -> Vec<String> {
-    const RECURS: &str = "its change came back right after it was last applied, so the cloud or a template doesn't keep \
-                          it. The node is not disturbed for it again unless --only names it.";
+    const RECURS: &str = "its change comes back right after it is applied: the cloud doesn't keep it, or a value is new in \
+                          every plan. The node is not disturbed for it again unless --only names it.";
     let mut named: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (unit, plan) in units.filter_map(|unit| Some((unit, unit.plan()?))) {
-        for warning in plan.warnings.iter().map(String::as_str).chain(plan.recurs.then_some(RECURS)) {
+    for unit in units {
+        let own = unit.plan().into_iter().flat_map(|plan| &plan.warnings).map(String::as_str);
+        for warning in own.chain(unit.recurs.then_some(RECURS)) {
             named.entry(warning.trim_start_matches("Warning: ")).or_default().push(&unit.name);
         }
     }
@@ -106,7 +107,7 @@ impl Fleet {
 
     pub fn report(&self, wanted: &Wanted, options: &Options, strays: &Strays) -> Report {
         let deletions = strays.proposals();
-        let left = self.selected().filter(|unit| !unit.is_done());
+        let left = self.selected().filter(|unit| !unit.is_done() && !unit.is_spared(options));
         let proposals: Vec<_> = left.filter_map(Unit::proposal).chain(&deletions).collect();
         let mut outdated = outdated_nodes(&wanted.cluster, &wanted.ledger);
         outdated.retain(|name| options.selects(name, wanted.ledger.unit(name).node()));

@@ -82,6 +82,7 @@ impl Command<'_> {
             basis: Basis::Present,
             found: Found::Nothing,
             assessment: planner.assess(Finding::NotPlanned),
+            recurs: false,
             skip: None,
             result: None,
             took: Default::default(),
@@ -110,7 +111,8 @@ impl Fleet {
             nodes.push(command.unit(record, &name, Some(placed), configure)?);
         }
         let phase = if command.lock.is_some() { Phase::ConvergeDeletion } else { Phase::CheckDeletion };
-        let templates = DeletionTemplates::of(Some(cluster.provider.clone()), options);
+        let templates =
+            DeletionTemplates::of(Some(cluster.provider.clone()), options).rolling_by(wanted.roll_definition());
         unwanted.retain(|_, unit| unit.may_hold_resources() || unit.owed().is_some() && !hooks.is_empty());
         for name in unwanted.keys() {
             let mut unit = templates.unit(Command { phase, ..command }, record, name, &hooks).await?;

@@ -16,7 +16,7 @@ use crate::config::MASTERS;
 use crate::engine::Changes;
 use crate::error::{Code, Coded, Refusal};
 use crate::runner::{Event, UnitPlan};
-use crate::schedule::{BaseOutlook, Basis, Finding, Outputs, Work, agreed_changes, has_all_vanished};
+use crate::schedule::{BaseOutlook, Basis, Finding, Work, agreed_changes, has_all_vanished};
 
 /// Plans all that can be planned now, and asks the cloud whether the machines that this calls for can be had.
 /// `given` are plans from a check, which are kept where they still hold.
@@ -46,6 +46,7 @@ pub(super) async fn plan_fleet(
 
     if let Some(UnitPlan { job, plan, .. }) = fleet.base.plan() {
         outlook.changes_outputs = !plan.changes.outputs.is_empty();
+        outlook.is_volatile = plan.changes.resources.is_empty();
         // An outline doesn't tell them.
         if plan.outputs.len() == plan.changes.outputs.len() {
             let present = job.state.as_ref().map(|state| state.outputs().clone()).unwrap_or_default();
@@ -54,7 +55,7 @@ pub(super) async fn plan_fleet(
     }
     set_bases(fleet, wanted, &outlook);
     let later = fleet.nodes.iter_mut().filter(|unit| unit.basis != Basis::Present).collect();
-    side_by_side(command, later, |unit| plan_ahead(command, wanted, &outlook.outputs, unit)).await?;
+    side_by_side(command, later, |unit| plan_ahead(command, wanted, &outlook, unit)).await?;
     if fleet.base.error().is_some() {
         return Ok(());
     }
@@ -64,7 +65,9 @@ pub(super) async fn plan_fleet(
 fn set_bases(fleet: &mut Fleet, wanted: &Wanted, outlook: &BaseOutlook) {
     let has_master = !wanted.masters().is_empty();
     for (place, unit) in fleet.nodes.iter_mut().enumerate() {
-        let Some(node) = unit.node.as_ref().filter(|_| unit.selected && unit.is_wanted()) else { continue };
+        // A deletion goes by its recorded variables, and needs the base only for an output that is new.
+        let follows_the_file = unit.is_wanted() || outlook.changes_outputs && unit.error().is_some();
+        let Some(node) = unit.node.as_ref().filter(|_| unit.selected && follows_the_file) else { continue };
         let has_cloud_config = wanted.cluster.group(&node.group).is_some_and(|group| group.cloud_config.is_some());
         let is_founder = place == 0 && node.group == MASTERS;
         // One that can't be used is planned at once, which says why.
@@ -75,15 +78,15 @@ fn set_bases(fleet: &mut Fleet, wanted: &Wanted, outlook: &BaseOutlook) {
     }
 }
 
-/// Plans a node against the `guesses` at the base's next outputs, as far as that goes.
-async fn plan_ahead(command: Command<'_>, wanted: &Wanted, guesses: &[Outputs], unit: &mut Unit) {
+/// Plans a node against the guesses at the base's next outputs, as far as that goes.
+async fn plan_ahead(command: Command<'_>, wanted: &Wanted, outlook: &BaseOutlook, unit: &mut Unit) {
     // Somebody who waits at a prompt gets the preview of one node in each group.
     let is_previewed =
         command.lock.is_none() || command.options.yes || unit.node.as_ref().is_some_and(|node| node.index == 0);
     let is_worth_it = unit.basis == Basis::Planned || command.options.diff && !unit.assessment.exists && is_previewed;
     let mut plans = Vec::new();
-    for outputs in guesses.iter().filter(|_| is_worth_it) {
-        let variables = wanted.variables_with(unit.node.as_ref(), outputs);
+    for outputs in outlook.outputs.iter().filter(|_| is_worth_it) {
+        let variables = unit.variables_with(wanted, outputs);
         plans.push(async { unit.planner.plan_with(variables?, unit.plan().cloned()).await }.await);
     }
     let changes = |planned: &UnitPlan| planned.plan.changes.clone();
@@ -100,7 +103,16 @@ async fn plan_ahead(command: Command<'_>, wanted: &Wanted, guesses: &[Outputs], 
         (_, [Ok(likely), ..]) => changes(likely),
         _ => Changes::default(),
     };
+    // What the first plan has seen of its machine still holds.
+    let health = unit.assessment.health;
     (unit.found, unit.assessment) = (Found::Outlook, unit.planner.assess(Finding::Provisional(&known)));
+    unit.assessment.health = unit.assessment.health.max(health);
+    if let [Ok(likely), ..] = &plans[..] {
+        unit.assessment.proposal.cloud_config = likely.proposal.cloud_config.clone();
+        let follows_only_them = unit.assessment.is_disturbed_only_by_unknowns(unit.planner.rules());
+        unit.recurs |=
+            outlook.is_volatile && likely.file_is_unchanged && follows_only_them && unit.stored.owed().is_none();
+    }
 }
 
 /// Plans the nodes that `--only` leaves out of a group that is to roll, since one of them may be down.

@@ -75,7 +75,8 @@ impl Reconciliation<'_> {
         let planning = plan_fleet(command, &mut self.fleet, self.wanted, &mut self.preflight, given);
         let (listed, planned) = futures::join!(self.strays.list_first(&self.record), planning);
         planned?;
-        if self.fleet.base.error().is_some() {
+        let is_refused = |unit: &Unit| unit.error().is_some_and(|error| error.refusal.is_some());
+        if self.fleet.base.error().is_some() || self.fleet.selected().any(is_refused) {
             return Ok(());
         }
         check_account(command, &self.fleet.base)?;
@@ -90,7 +91,8 @@ impl Reconciliation<'_> {
         let command = self.command;
         if let Some(id) = &command.options.approve {
             let deletions = self.strays.proposals();
-            let proposals: Vec<_> = self.fleet.selected().filter_map(Unit::proposal).chain(&deletions).collect();
+            let due = self.fleet.selected().filter(|unit| !unit.is_spared(command.options));
+            let proposals: Vec<_> = due.filter_map(Unit::proposal).chain(&deletions).collect();
             let approval = match_approval(id, self.wanted.plan_key(), &proposals, self.record.approval.as_ref());
             command.registry.approvals().allow(self.record.approval.insert(approval.map_err(Coded::from)?)).await;
         }
@@ -259,12 +261,16 @@ impl Reconciliation<'_> {
         for asked in &options.replace {
             let is_meant =
                 |unit: &&Unit| unit.name == *asked || unit.node.as_ref().is_some_and(|node| node.group == *asked);
-            if let Some(unit) = self.fleet.nodes.iter().filter(is_meant).find(|unit| has_lost_its_machine(unit)) {
-                self.notes.push(format!(
-                    "To resume, leave out `--replace {asked}`: the old machine of {} is gone.",
-                    unit.name
-                ));
-            }
+            let (done, left): (Vec<_>, Vec<_>) =
+                self.fleet.nodes.iter().filter(is_meant).partition(|unit| has_lost_its_machine(unit));
+            let left: Vec<_> =
+                left.into_iter().filter(|unit| unit.is_wanted()).map(|unit| unit.name.as_str()).collect();
+            let instead =
+                if left.is_empty() { String::new() } else { format!(", and pass `--replace {}`", left.join(",")) };
+            let note = |unit: &&Unit| {
+                format!("To resume, leave out `--replace {asked}`{instead}: the old machine of {} is gone.", unit.name)
+            };
+            self.notes.extend(done.first().map(note));
         }
     }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::variables::{add_new_outputs, present_outputs};
 use super::wanted::Wanted;
-use super::{Status, UnitStatus};
-use crate::engine::Variables;
+use super::{Options, Status, UnitStatus};
+use crate::engine::{Change, PlanValue, Variables};
 use crate::error::Coded;
 use crate::runner::{CheckRunner, Runner, UnitPlan};
-use crate::schedule::{Assessment, Basis, Class, Finding, Node, Outcome, Proposal, Skip, UnitAction, Work};
+use crate::schedule::{Assessment, Basis, Class, Finding, Node, Outcome, Outputs, Proposal, Skip, UnitAction, Work};
 use crate::store::{NodeAction, NodeRecord, StoredUnit};
 
 pub(super) struct Unit {
@@ -27,6 +28,8 @@ pub(super) struct Unit {
     pub basis: Basis,
     pub found: Found,
     pub assessment: Assessment,
+    /// It would be disturbed for a change that comes back however often it is applied.
+    pub recurs: bool,
     pub skip: Option<Skip>,
     pub result: Option<Result<Outcome, Coded>>,
     pub took: Duration,
@@ -50,16 +53,26 @@ impl Unit {
             Found::Nothing | Found::Busy => self.planner.assess(Finding::NotPlanned),
         };
         self.found = found;
+        self.recurs |= self.plan().is_some_and(|plan| plan.recurs);
     }
 
-    /// Worked out now for a wanted unit; the recorded ones for any other.
+    /// With the base's present outputs.
     pub fn variables(&self, wanted: Option<&Wanted>) -> Result<Variables> {
-        match wanted.filter(|_| self.is_wanted()) {
-            Some(wanted) => wanted
-                .variables(self.node.as_ref())
-                .with_context(|| format!("can't work out the variables of {}", self.name)),
+        match wanted {
+            Some(wanted) => self.variables_with(wanted, &present_outputs(&wanted.ledger)),
             None => Ok(self.planner.variables().clone()),
         }
+    }
+
+    /// Worked out now for a wanted unit. Any other has its recorded ones, and what today's templates may need besides.
+    pub fn variables_with(&self, wanted: &Wanted, base: &Outputs) -> Result<Variables> {
+        if self.is_wanted() {
+            let variables = wanted.variables_with(self.node.as_ref(), base);
+            return variables.with_context(|| format!("can't work out the variables of {}", self.name));
+        }
+        let mut recorded = self.planner.variables().clone();
+        add_new_outputs(&mut recorded, base);
+        Ok(recorded)
     }
 
     pub fn plan(&self) -> Option<&UnitPlan> {
@@ -68,6 +81,11 @@ impl Unit {
 
     pub fn proposal(&self) -> Option<&Proposal> {
         matches!(self.found, Found::Plan(_) | Found::Outlook).then_some(&self.assessment.proposal)
+    }
+
+    /// Naming a node is the way to have a recurring change applied again all the same.
+    pub fn is_spared(&self, options: &Options) -> bool {
+        self.recurs && !options.only.contains(&self.name) && !options.replace.contains(&self.name)
     }
 
     pub fn class(&self) -> Option<Class> {
@@ -86,7 +104,9 @@ impl Unit {
     pub fn is_harmless(&self) -> bool {
         let resumes =
             self.has_pending_hooks() && self.stored.owed().is_some_and(|one| one.action != NodeAction::Create);
-        self.assessment.is_harmless() && !resumes
+        let unprotects = |change: &Change| *change.after.get("protect") == PlanValue::Plain(false.into());
+        let takes_protection_off = self.node.is_none() && self.assessment.proposal.planned_changes().any(unprotects);
+        self.assessment.is_harmless() && !resumes && !takes_protection_off
     }
 
     /// As a schedule sees it. `named` are the nodes that the operator has named for replacement.

@@ -16,10 +16,7 @@ use crate::store::{ClusterRecord, Inputs, Ledger, NodeRecord, StoredUnit};
 impl Wanted {
     /// From the file and from what the store has at this moment. The base's if there is no `node`.
     pub fn variables(&self, node: Option<&NodeRecord>) -> Result<Variables> {
-        self.variables_with(
-            node,
-            &self.ledger.unit(BASE).state.as_ref().map(|state| state.outputs().clone()).unwrap_or_default(),
-        )
+        self.variables_with(node, &present_outputs(&self.ledger))
     }
 
     pub fn base_variables(&self) -> Variables {
@@ -131,19 +128,30 @@ pub fn nodes_in_order(ledger: &Ledger) -> Vec<(String, NodeRecord, Arc<StoredUni
 pub(super) async fn recorded_inputs(ledger: &Ledger, unit: &str) -> Result<(Arc<ModuleSource>, Variables)> {
     let (module, mut variables) = ledger.resolve(&own_or_borrowed_inputs(ledger, unit)?).await?;
     // A record has only what its templates declared, and today's may declare more.
-    let base = ledger.unit(BASE);
-    let mut secrets = base.outputs(true);
-    secrets.insert("cloudConfig".to_owned(), json!(""));
     variables.entry("cluster").or_insert(identity(ledger.prefix(), &ledger.cluster()?, |_| true));
     variables.entry("settings").or_insert_with(|| json!(recorded_settings(ledger).unwrap_or_default()));
     if let Some(node) = recorded_node(ledger, unit) {
         let mut description = describe(ledger.prefix(), &node.group, node.index);
         description.extend([("zone".to_owned(), json!(node.zone)), ("instanceClass".to_owned(), json!({}))]);
-        for (name, value) in [("node", description), ("base", base.outputs(false)), ("secrets", secrets)] {
-            variables.entry(name).or_insert(Value::Object(value));
-        }
+        variables.entry("node").or_insert(Value::Object(description));
+        variables.entry("secrets").or_insert(json!({"cloudConfig": ""}));
+        variables.entry("base").or_insert(json!({}));
+        add_new_outputs(&mut variables, &present_outputs(ledger));
     }
     Ok((module, variables))
+}
+
+pub(super) fn present_outputs(ledger: &Ledger) -> Outputs {
+    ledger.unit(BASE).state.as_ref().map(|state| state.outputs().clone()).unwrap_or_default()
+}
+
+/// Gives a node's recorded variables those of the base's outputs that they lack.
+pub(super) fn add_new_outputs(variables: &mut Variables, base: &Outputs) {
+    for (name, output) in base {
+        if let Some(Value::Object(own)) = variables.get_mut(if output.sensitive { "secrets" } else { "base" }) {
+            own.entry(name).or_insert_with(|| output.value.clone());
+        }
+    }
 }
 
 /// Those with which something was built: the base, or else a node.

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 
 use super::Options;
 use super::variables::{nodes_in_order, recorded_settings};
-use crate::config::{Cluster, Group, Step};
+use crate::config::{BASE, Cluster, Group, Step};
 use crate::encryption::{Recipients, list};
 use crate::engine::{Action, Attribute, Change, Detail, PlanValue, State};
 use crate::error::{Coded, Refusal, fail};
 use crate::files::digest;
 use crate::runner::RunnerBuilder;
 use crate::schedule::{PlanKey, ProviderRules, members, node_name, number_zones, place, split_name};
-use crate::store::{ClusterRecord, Ledger, NodeRecord, RecipientChange};
+use crate::store::{ClusterRecord, Ledger, NodeRecord, RecipientChange, TemplatesOrigin};
 
 /// What `--replace` takes for all outdated nodes.
 pub(super) const OUTDATED: &str = "outdated";
@@ -38,14 +38,22 @@ impl Wanted {
             ("layout".to_owned(), json!(record.layout), json!(cluster.layout)),
         ];
         if let Some(old) = recorded_settings(ledger) {
+            // 0.2 recorded a changed setting without a word, so the base's resources have the last say.
+            let is_as_built = |key: &String| {
+                let built = ledger.unit(BASE).state.as_ref().map(|state| state.values_of(key)).unwrap_or_default();
+                !built.is_empty()
+                    && built.values().all(|value| cluster.settings.get(key).is_some_and(|given| given == value))
+            };
             let pair =
                 |key: &String| (format!("settings.{key}"), json!(old.get(key)), json!(cluster.settings.get(key)));
-            permanent.extend(cluster.provider.manifest.permanent.iter().map(pair));
+            permanent.extend(cluster.provider.manifest.permanent.iter().filter(|key| !is_as_built(key)).map(pair));
         }
         if let Some((key, recorded, given)) = permanent.into_iter().find(|(_, recorded, given)| recorded != given) {
             let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             return Err(Coded::from(Refusal::Permanent { key, recorded: text(recorded), given: text(given) }).into());
         }
+        let own_folder = (!cluster.provider.is_built_in).then(|| cluster.address.templates_name());
+        record.templates = Some(own_folder.map_or(TemplatesOrigin::BuiltIn, TemplatesOrigin::Folder));
         number_zones(&mut record.zones, &cluster.zones);
         let is_new = ledger.record().is_none_or(|stored| stored.uuid != record.uuid);
         Ok(Self { cluster: cluster.clone(), record, ledger: ledger.clone(), is_new, rules: (&cluster.provider).into() })
@@ -101,7 +109,8 @@ impl Wanted {
             class,
             zone,
             template,
-            cloud_config
+            cloud_config,
+            node.map(|_| self.roll_definition()),
         ]);
         let own = [self.protection_change(), self.encryption_change()].into_iter().flatten().filter(|_| node.is_none());
         builder
@@ -109,6 +118,14 @@ impl Wanted {
             .provider(self.rules.clone(), cluster.start.clone())
             .definition(digest(definition.to_string()), cloud_config)
             .own_changes(own.collect())
+    }
+
+    /// What the file says of how nodes are taken out of service and brought back.
+    pub fn roll_definition(&self) -> String {
+        let Cluster { groups, hooks, kubernetes, start, .. } = &self.cluster;
+        let limits: Vec<_> = groups.iter().map(|group| (&group.name, group.max_unavailable)).collect();
+        let start = start.as_ref().map(|module| module.id());
+        digest(json!([limits, hooks.before, hooks.ready, hooks.after, kubernetes.is_some(), start]).to_string())
     }
 
     /// The addresses to replace though nothing about them has changed.

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::check_runner::RETRIES;
 use super::{Runner, UnitPlan};
-use crate::engine::{Job, State};
+use crate::config::BASE;
+use crate::engine::{Change, Job, State};
 use crate::error::{Code, Coded, fail};
 use crate::schedule::Work;
 use crate::store::{DELETION, Inputs, UnitRecord};
@@ -51,8 +52,21 @@ impl Runner {
             applied?;
         }
         let recurring = if planned.steps == [Work::Disrupt] { self.verify(planned).await? } else { [].into() };
+        if self.name() == BASE && planned.exists && !planned.job.destroy && !planned.plan.changes.resources.is_empty() {
+            // The next plan reports any error of this one.
+            let after = self.plan_again(planned).await.map(|after| after.plan.changes.resources).unwrap_or_default();
+            let is_back = |one: &&Change| planned.plan.changes.resources.iter().any(|own| own.address == one.address);
+            after.iter().filter(is_back).for_each(|change| self.say_it_came_back(change));
+        }
         self.edit_record(planned, |record| {
             record.changed_at = if applies { Timestamp::now() } else { record.changed_at };
+            // Of a machine that 0.2 made, it is known only whether the cloud config has changed since the last converge.
+            if record.cloud_config.is_none() {
+                let rendered = |inputs: &Inputs| inputs.variables.get("secrets").map(|all| all["cloudConfig"].clone());
+                let is_same = rendered(&record.inputs) == rendered(&inputs);
+                record.cloud_config =
+                    self.spec.cloud_config.clone().map(|own| if is_same { own } else { "older".to_owned() });
+            }
             (record.node, record.inputs, record.attempt) = (self.spec.node.clone(), inputs, None);
             (record.attempt_is_harmless, record.off, record.recurring) = (false, None, recurring);
             record.complete |= !planned.job.destroy;
@@ -97,12 +111,18 @@ impl Runner {
         if self.rules().machine.has_vanished(after.job.state.as_ref(), &after.plan.changes) {
             fail!(NotReady, "its machine has vanished right after the change. The same command makes a new one.");
         }
-        let (unit, mut recurring) = (self.name(), after.disturbing_changes(self.rules()));
+        let mut recurring = after.disturbing_changes(self.rules());
         recurring.retain(|aim, _| applied.disturbing_changes(self.rules()).contains_key(aim));
-        for change in recurring.values() {
-            tracing::warn!(unit, "{unit}: this change came back right after it was applied: {change}.");
-        }
+        recurring.values().for_each(|change| self.say_it_came_back(change));
         Ok(recurring.into_keys().collect())
+    }
+
+    fn say_it_came_back(&self, change: &Change) {
+        tracing::warn!(
+            unit = self.name(),
+            "{}: this change came back right after it was applied: {change}.",
+            self.name()
+        );
     }
 
     /// Starts the machine that `planned` has found off, and returns a plan that has seen it run.

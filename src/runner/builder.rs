@@ -35,6 +35,7 @@ pub(super) struct Spec {
     pub own_changes: Vec<Change>,
     pub start_module: Option<Arc<ModuleSource>>,
     pub stored_module: Option<Arc<ModuleSource>>,
+    pub assumes_absent: bool,
     pub replace: Vec<String>,
     pub hooks: Hooks,
 }
@@ -57,6 +58,7 @@ impl RunnerBuilder {
             own_changes: Vec::new(),
             start_module: None,
             stored_module: None,
+            assumes_absent: false,
             replace: Vec::new(),
             hooks: Hooks::default(),
         };
@@ -123,8 +125,8 @@ impl RunnerBuilder {
     }
 
     /// For a deletion with newer templates: those with which the unit was last in sync.
-    pub(crate) fn stored_module(mut self, module: Option<Arc<ModuleSource>>) -> Self {
-        self.spec.stored_module = module;
+    pub(crate) fn stored_module(mut self, module: Option<Arc<ModuleSource>>, assumes_absent: bool) -> Self {
+        (self.spec.stored_module, self.spec.assumes_absent) = (module, assumes_absent);
         self
     }
 

@@ -13,7 +13,7 @@ use super::builder::Spec;
 use super::hook::HookNode;
 use super::{Context, Control, SummaryEntry};
 use crate::config::{MASTERS, NodeTemplate, Step};
-use crate::engine::{Action, Change, Job, ModuleSource, Plan, PlanValue, Reading, State, Variables};
+use crate::engine::{Action, Change, Instance, Job, ModuleSource, Plan, PlanValue, Reading, State, Variables};
 use crate::error::{Code, Coded, fail};
 use crate::files::digest;
 use crate::schedule::{Assessment, Facts, Finding, HookUse, ProviderRules, Work, assess};
@@ -47,6 +47,8 @@ pub struct UnitPlan {
     pub assessment: Assessment,
     /// Its disruptive changes are those that came back right after they were last applied.
     pub recurs: bool,
+    /// The file and the templates say of it what they did when it was last in sync.
+    pub file_is_unchanged: bool,
     /// The engine's and the hooks'.
     pub warnings: Vec<String>,
     /// What differs between the Kubernetes Node and its template.
@@ -119,8 +121,15 @@ impl CheckRunner {
     /// Adds the assessment, and what hooks know of the node.
     async fn complete(&self, job: Job, plan: Plan) -> Result<UnitPlan> {
         let (assessment, warnings) = (Assessment::default(), plan.changes.warnings.clone());
-        let mut planned =
-            self.assessed(UnitPlan { job, plan, assessment, recurs: false, warnings, template_drift: None })?;
+        let mut planned = self.assessed(UnitPlan {
+            job,
+            plan,
+            assessment,
+            recurs: false,
+            file_is_unchanged: false,
+            warnings,
+            template_drift: None,
+        })?;
         // Any other step ends with the template applied and the node ready.
         if planned.assessment.steps != [Work::Update] || !self.stored().is_complete() || self.spec.hooks.is_empty() {
             return Ok(planned);
@@ -213,17 +222,22 @@ impl CheckRunner {
             },
             other => other,
         })?;
-        if plan.changes.vanished.is_empty() {
-            return Ok(plan);
-        }
-        // Stored templates that can't plan any more see nothing.
+        let Some(absent) = plan.changes.vanished.first() else { return Ok(plan) };
         let seen = match self.plan_job(&Job { module: stored_module.clone(), ..job.clone() }).await {
+            Ok(stored) => stored.changes.resources,
             Err(error) if Code::of(&error).is_transient() || Code::of(&error) == Code::Interrupted => {
                 return Err(error);
             }
-            stored => stored.map(|stored| stored.changes.resources).unwrap_or_default(),
+            Err(_) if self.spec.assumes_absent => Vec::new(),
+            Err(_) => fail!(
+                Refused,
+                "today's templates find no {absent}, and the stored ones can't plan, so nothing shows that both look in \
+                 the same account and region. If it really is gone, pass --assume-absent."
+            ),
         };
-        if let Some(Change { address, .. }) = seen.iter().find(|one| plan.changes.vanished.contains(&one.address)) {
+        let mut lost =
+            job.state.iter().flat_map(State::instances).filter(|one| plan.changes.vanished.contains(&one.address));
+        if let Some(Instance { address, .. }) = lost.find(|one| seen.iter().any(|change| change.concerns(one))) {
             fail!(
                 Refused,
                 "today's templates find no {address}, which the stored ones still see: they probably look in another \
@@ -257,22 +271,30 @@ impl CheckRunner {
         let own: Vec<_> = self.spec.own_changes.iter().chain(&planned.template_drift).cloned().collect();
         let mut assessment = self.assess_with(Finding::Planned(&plan.changes), &own);
         assessment.refusal.clone().map_or(Ok(()), |refusal| Err(Coded::from(refusal)))?;
-        assessment.proposal.secrets = digest(json!([job.reading.key, job.variables.get("secrets")]).to_string());
-        let (stored, mut recurs) = (self.stored(), false);
-        if let Some(record) = stored.record.as_ref().filter(|_| !plan.changes.is_empty() && !job.destroy) {
+        let cloud_config = job.variables.get("secrets").map(|secrets| &secrets["cloudConfig"]);
+        assessment.proposal.cloud_config = digest(json!([job.reading.key, cloud_config]).to_string());
+        let (stored, mut recurs, mut file_is_unchanged) = (self.stored(), false, false);
+        if let Some(record) = stored.record.as_ref().filter(|record| record.complete && !job.destroy) {
+            let variables = job.declared_variables();
             // New templates can bring settings that are empty by default.
-            let [old, new] =
-                [json!(record.inputs.variables), json!(job.declared_variables())].map(|one| PlanValue::from(&one));
-            let same_variables = !old.common_with(&new).has(|part| *part == PlanValue::Unknown);
+            let is_same = |name: &&str| {
+                let [old, new] =
+                    [&record.inputs.variables, &variables].map(|all| PlanValue::from(&json!(all.get(*name))));
+                !old.common_with(&new).has(|part| *part == PlanValue::Unknown)
+            };
+            let (same_file, same_base) =
+                (["cluster", "settings", "node"].iter().all(is_same), ["base", "secrets"].iter().all(is_same));
             let same_templates = record.inputs.module == job.module.id_with(Some(&plan.pins));
+            file_is_unchanged = same_file && same_templates;
+            // A node that is off or not ready yet loses nothing by another try, and has steps that must not be skipped.
+            let is_at_rest = assessment.off.is_none() && record.owed.is_none();
             let disturbing = assessment.disturbing_changes(self.rules());
-            recurs = same_variables
-                && same_templates
-                && !disturbing.is_empty()
-                && disturbing.keys().all(|aim| record.recurring.contains(aim));
-            assessment.proposal.from_new_templates = record.complete && same_variables && !same_templates;
+            let has_come_back = !disturbing.is_empty() && disturbing.keys().all(|aim| record.recurring.contains(aim));
+            recurs = file_is_unchanged && same_base && is_at_rest && has_come_back;
+            assessment.proposal.from_new_templates =
+                same_file && same_base && !same_templates && !plan.changes.is_empty();
         }
-        Ok(UnitPlan { assessment, recurs, ..planned })
+        Ok(UnitPlan { assessment, recurs, file_is_unchanged, ..planned })
     }
 
     fn assess_with(&self, finding: Finding, own_changes: &[Change]) -> Assessment {

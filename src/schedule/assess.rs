@@ -83,8 +83,8 @@ pub enum Work {
     Remove,
 }
 
-/// How a node is, as far as can be told without asking it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// How a node is, as far as can be told without asking it; from the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     #[default]
     Up,
@@ -135,6 +135,16 @@ impl Assessment {
         failed.steps == [Work::Disrupt]
             && rules.power.is_none()
             && updates.any(|(change, _)| rules.disturbs(change) && !is_left(&change.address))
+    }
+
+    /// Whether all that disturbs its machine comes from values that are not known yet.
+    pub fn is_disturbed_only_by_unknowns(&self, rules: &ProviderRules) -> bool {
+        let is_unknown = |change: &Change, name: &str| change.after.get(name).has(|part| *part == PlanValue::Unknown);
+        let only_follows = |change: &&Change| match &change.attributes[..] {
+            [] => change.reason == Some(Reason::Triggered),
+            attributes => attributes.iter().all(|attribute| is_unknown(change, &attribute.name)),
+        };
+        self.steps == [Work::Disrupt] && self.disturbing_changes(rules).values().all(only_follows)
     }
 
     /// Its changes that disturb a machine, each under a digest of what it aims at, by which it is known again.
@@ -203,6 +213,7 @@ impl Facts<'_> {
             outputs,
             loses_data: lost.map(|change| change.address.clone()).collect(),
             left_over: self.stored.is_left_over(),
+            resumes: self.stored.has_failed_attempt(),
             ..Proposal::default()
         }
     }

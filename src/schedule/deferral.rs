@@ -19,6 +19,8 @@ pub struct BaseOutlook {
     /// `--only` leaves it in.
     pub selected: bool,
     pub changes_outputs: bool,
+    /// No resource changes, so an output that is unknown will be so in every plan, as `timestamp()` is.
+    pub is_volatile: bool,
     /// The outputs that it will have; or two guesses at them, the likelier first. Empty if they can't be told.
     pub outputs: Vec<Outputs>,
 }
@@ -198,6 +200,7 @@ mod tests {
                 exists: !has("no-base"),
                 selected: !has("left-out"),
                 changes_outputs: has("changing"),
+                is_volatile: false,
                 outputs: vec![Outputs::new(); guesses],
             };
             let node = Assessment { exists: !has("new"), ..Assessment::default() };

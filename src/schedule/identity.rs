@@ -39,6 +39,7 @@ pub fn plan_id(key: PlanKey, proposals: &[&Proposal]) -> Option<String> {
             // The values of a cluster that doesn't exist yet hold a uuid, which each run draws anew.
             _ if key.secret.is_none() => Vec::new(),
             Action::Update if !names.is_empty() => names.iter().map(|name| change.after.get(name)).collect(),
+            _ if change.is_output() => vec![&change.after],
             Action::Delete | Action::Forget | Action::Move | Action::Import => Vec::new(),
             _ => vec![&change.after],
         };
@@ -48,7 +49,7 @@ pub fn plan_id(key: PlanKey, proposals: &[&Proposal]) -> Option<String> {
     let mut units: Vec<_> = proposals.iter().filter(|proposal| proposal.class().is_some()).collect();
     units.sort_by_key(|proposal| &proposal.unit);
     let each = units.iter().map(|proposal| {
-        let planned = proposal.changes.iter().filter(|_| !proposal.unplanned).map(|(change, _)| pinned(change));
+        let planned = proposal.planned_changes().map(pinned);
         json!([proposal.unit, proposal.definition, planned.collect::<Vec<_>>()])
     });
     let all = json!([key.secret, each.collect::<Vec<_>>()]);

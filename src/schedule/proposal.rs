@@ -22,8 +22,10 @@ pub struct Proposal {
     pub left_over: bool,
     /// A digest of what the file and the templates say of this unit.
     pub definition: String,
-    /// A keyed digest of the secrets that it was planned with.
-    pub secrets: String,
+    /// A keyed digest of the cloud config that it was planned with.
+    pub cloud_config: String,
+    /// It takes up a change that failed, which may have left its machine off.
+    pub resumes: bool,
 }
 
 impl Proposal {
@@ -36,15 +38,22 @@ impl Proposal {
         self.changes.iter().filter(|(_, class)| *class == Class::Destructive).map(|(change, _)| change)
     }
 
+    /// With those of the outputs, and without a preview.
+    pub fn planned_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().map(|(change, _)| change).chain(&self.outputs).filter(|_| !self.unplanned)
+    }
+
     /// What a yes to this allows.
     pub fn approved(&self) -> ApprovedUnit {
-        let planned = self.changes.iter().filter(|_| !self.unplanned);
         ApprovedUnit {
             unit: self.unit.clone(),
             definition: self.definition.clone(),
-            secrets: self.secrets.clone(),
+            cloud_config: self.cloud_config.clone(),
             unplanned: self.unplanned,
-            changes: planned.map(|(change, _)| Change { before: PlanValue::Unknown, ..change.clone() }).collect(),
+            changes: self
+                .planned_changes()
+                .map(|change| Change { before: PlanValue::Unknown, ..change.clone() })
+                .collect(),
         }
     }
 

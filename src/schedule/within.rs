@@ -1,6 +1,7 @@
 //! The one rule for whether a new plan stays within what was approved. Doing less is fine.
 
 use super::{Class, Proposal};
+use crate::config::BASE;
 use crate::engine::{Action, Change, PlanValue, Reason};
 use crate::store::ApprovedUnit;
 
@@ -12,14 +13,16 @@ pub(super) enum Secrets {
 
 /// Whether all of `later` stays within what was approved for its unit.
 pub fn covers(approved: &ApprovedUnit, later: &Proposal) -> bool {
-    // With one definition, only hullctl's own earlier steps change them, as when a cloud config names a new master.
-    let secrets = if approved.secrets == later.secrets { Secrets::Compared } else { Secrets::Ignored };
-    let is_covered = |(change, class): &(Change, Class)| {
-        let only_follows = change.is_output() || change.reason == Some(Reason::Off);
-        let is_creation = (approved.unplanned || later.unplanned) && *class == Class::Harmless;
-        only_follows || is_creation || approved.changes.iter().any(|one| is_within(change, one, secrets))
+    // With one definition, a cloud config changes only by hullctl's own earlier steps, as when it names a new master.
+    let secrets = if approved.cloud_config == later.cloud_config { Secrets::Compared } else { Secrets::Ignored };
+    let is_covered = |change: &Change| {
+        // A node's outputs only report, while the base's go into every node.
+        let only_reports = change.is_output() && later.unit != BASE;
+        let finishes_it = change.reason == Some(Reason::Off) && later.resumes;
+        only_reports || finishes_it || approved.changes.iter().any(|one| is_within(change, one, secrets))
     };
-    approved.definition == later.definition && later.changes.iter().all(is_covered)
+    let is_creation = approved.unplanned && later.class() <= Some(Class::Harmless);
+    approved.definition == later.definition && (is_creation || later.planned_changes().all(is_covered))
 }
 
 /// Those of `later` that are not within any of `approved`.
@@ -36,6 +39,7 @@ pub(super) fn is_within(later: &Change, approved: &Change, secrets: Secrets) -> 
     let was_shown = |name: &String| approved.attributes.iter().any(|attribute| attribute.name == *name);
     later.address == approved.address
         && match (approved.action, later.action) {
+            _ if later.is_output() => all_fits(),
             (Action::Create | Action::Replace, Action::Create) => all_fits(),
             (Action::Create | Action::Replace, Action::Replace) if later.reason == Some(Reason::Tainted) => all_fits(),
             (Action::Create | Action::Replace, Action::Update) => changed.all(attribute_fits),
@@ -132,11 +136,30 @@ mod tests {
     }
 
     #[test]
+    fn an_output_of_the_base_and_a_start_need_to_have_been_shown() {
+        let output = |value: &str| Change {
+            after: PlanValue::Plain(value.into()),
+            ..Change::of_output("image", Action::Update)
+        };
+        let with =
+            |unit: &str, value| Proposal { unit: unit.into(), outputs: vec![output(value)], ..Proposal::default() };
+        assert!(covers(&with(BASE, "two").approved(), &with(BASE, "two")));
+        assert!(!covers(&with(BASE, "two").approved(), &with(BASE, "three")));
+        assert!(covers(&with("node", "two").approved(), &with("node", "three")));
+
+        let changes = vec![(Change { reason: Some(Reason::Off), ..change("update 1 power=on") }, Class::Disruptive)];
+        for resumes in [false, true] {
+            let later = Proposal { changes: changes.clone(), resumes, ..Proposal::default() };
+            assert_eq!(covers(&Proposal::default().approved(), &later), resumes);
+        }
+    }
+
+    #[test]
     fn a_secret_may_follow_the_runs_own_steps_but_not_the_file() {
         let proposal = |key: &str, definition: &str, secrets: &str| Proposal {
             changes: vec![(change(&format!("replace 1 data={key}")), Class::Destructive)],
             definition: definition.into(),
-            secrets: secrets.into(),
+            cloud_config: secrets.into(),
             ..Proposal::default()
         };
         let approved = proposal("*a", "file", "one").approved();

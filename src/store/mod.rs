@@ -31,7 +31,7 @@ pub use ledger::Ledger;
 pub use locked::LockedLedger;
 pub use record::{
     Approval, ApprovedUnit, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction,
-    NodeRecord, Owed, PastVersion, UnitRecord,
+    NodeRecord, Owed, PastVersion, TemplatesOrigin, UnitRecord,
 };
 pub use retry::persistently;
 pub use unit::{MachineCondition, StoredUnit};

@@ -26,6 +26,9 @@ pub struct ClusterRecord {
     /// It was made from states that were there before it, so it may have been in service.
     pub adopted: bool,
     pub join_token: String,
+    /// Where its provider was last found, if that is known.
+    #[serde(default)]
+    pub templates: Option<TemplatesOrigin>,
     /// `destroy` refuses.
     #[serde(default)]
     pub protect: bool,
@@ -33,6 +36,14 @@ pub struct ClusterRecord {
     pub approval: Option<Approval>,
     /// The store to which the cluster was migrated.
     pub moved_to: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TemplatesOrigin {
+    BuiltIn,
+    /// The last part of the path.
+    Folder(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +68,7 @@ pub struct Approval {
 pub struct ApprovedUnit {
     pub unit: String,
     pub definition: String,
-    pub secrets: String,
+    pub cloud_config: String,
     pub unplanned: bool,
     pub changes: Vec<Change>,
 }

@@ -7,6 +7,7 @@ use crate::support::testbed::Moto;
 
 on_both_engines!(
     todays_templates_guard_and_mend_a_deletion,
+    a_deletion_follows_moves_and_new_inputs_and_keeps_an_extensions_guard,
     a_named_node_goes_whole,
     outdated_machines_are_listed_and_replaced
 );
@@ -60,8 +61,30 @@ fn todays_templates_guard_and_mend_a_deletion(engine: &str) {
         .says("stored templates")
         .says("Unable to find remote state");
     project.run("converge --yes --allow-destructive").exits(0).says("today's templates");
+    project.edit("templates: own", "templates: onw");
+    project.run("destroy --yes").exits(1).says("which was in `own`");
+    project.edit("templates: onw", "templates: own");
     project.remove("own");
-    project.run("destroy --yes").exits(0).says("provider can't be found");
+    project.run("destroy --yes").exits(0).says("can't be found");
+}
+
+fn a_deletion_follows_moves_and_new_inputs_and_keeps_an_extensions_guard(engine: &str) {
+    let project = Project::local(engine, 1, 1, "templates: own\n");
+    project.write("own/local/provider.yaml", "extends: local");
+    project.write("own/local/node/extra.tf", "resource \"terraform_data\" \"old\" {}");
+    let project = project.bootstrapped();
+    project.write("own/local/provider.yaml", "extends: local\nsettings: {properties: {tier: {default: gold}}}");
+    let role = "resource \"terraform_data\" \"role\" {\n lifecycle { prevent_destroy = true }\n}\noutput \"role\" { value = terraform_data.role.id }";
+    project.write("own/local/base-infrastructure/role.tf", role);
+    let extra = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n\
+                 resource \"terraform_data\" \"new\" {}\noutput \"role\" { value = [var.base.role, var.settings.tier] }";
+    project.write("own/local/node/extra.tf", extra);
+    project.edit("1 # workers", "0");
+    assert_eq!(project.run("check -o json").exits(2).units("status", "abandoned"), ["demo-worker-0"]);
+    project.run("converge --yes --allow-destructive").exits(0);
+
+    project.write("cluster.yaml", "prefix: demo");
+    project.run("destroy --yes").exits(1).says("stored templates").says("cannot be destroyed");
 }
 
 fn a_new_engine_and_its_constraint_go_with_a_deletion(engine: &str) {

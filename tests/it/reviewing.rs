@@ -38,6 +38,12 @@ fn no_node_hides_behind_the_base(engine: &str) {
     project.run("check").says("May change further");
     let run = project.run(&format!("converge -o json --approve {}", run.json()["planId"].as_str().unwrap())).exits(0);
     assert_eq!(run.units("outcome", "applied"), ["base-infrastructure", "demo-worker-0"]);
+
+    // Where that output disturbs a node, it would do so in every run.
+    project.edit("worker-2,", "worker-2, restamped: true,");
+    project.run("converge --yes").exits(0);
+    let run = project.run("converge --yes -o json").exits(2).says("not disturbed for it again");
+    assert_eq!(run.units("outcome", "skipped"), ["demo-worker-0"]);
 }
 
 fn a_plan_id_pins_every_value_from_the_dry_run_on(engine: &str) {
@@ -64,6 +70,9 @@ fn a_plan_id_pins_every_value_from_the_dry_run_on(engine: &str) {
     project.run(&approve).exits(1).says("not those of the plan ID");
     assert_eq!(project.tree(".hullctl"), store);
     project.edit("0.0.0.0/0", "192.0.2.0/24");
+    project.edit("0 # workers", "0\n    maxUnavailable: 2");
+    project.run(&approve).exits(1).says("not those of the plan ID");
+    project.edit("maxUnavailable: 2", "");
     project.run(&approve).exits(0);
 }
 
@@ -113,15 +122,21 @@ fn what_cannot_be_built_deletes_nothing(engine: &str) {
         ("region: one", "region: two", "settings.region `one`"),
     ] {
         project.edit(from, to);
+        project.write("key", message);
+        let store = project.tree(".hullctl");
         project.run("converge --yes --allow-destructive").exits(1).says(message);
+        assert_eq!(project.tree(".hullctl"), store, "the base's change is left too");
         project.edit(to, from);
     }
     assert_eq!(project.node_outputs("machine_id"), machines);
 
-    project.edit("protect: true", "");
+    project.edit("protect: true", "# protect");
     assert_eq!(project.run("destroy --yes -o json").exits(1).json()["error"]["refusal"], json!({"kind": "protected"}));
     project.run("check").exits(2).says("protect changed from true to false");
     project.run("converge --yes").exits(0);
+    project.edit("# protect", "protect: true");
+    project.run("destroy --yes").exits(1).says("is protected");
+    project.edit("protect: true", "");
     project.run("destroy").exits(1).says("deletes the whole cluster");
     project.run("destroy --yes").exits(0).says("data");
 }

@@ -175,6 +175,7 @@ impl Simulation {
             1 => Options { replace: any, skip_hooks: true, ..allowing_all() },
             2 => Options { replace: named, ..allowing_all() },
             3 => Options { only: any, ..allowing_all() },
+            5 => Options { only: vec![MASTERS.to_owned()], ..allowing_all() },
             4 => Options { remove: any, ..allowing_all() },
             _ => allowing_all(),
         }

@@ -147,10 +147,13 @@ impl Lease {
         Self { at_work: Some(handle.0.users_at_work.token()).into(), pool, handle }
     }
 
-    /// Says that this user is stopping, and returns once every other user of the process is too, or has gone.
-    pub async fn all_are_stopping(&self) {
+    pub fn note_stopping(&self) {
         self.retire();
         lock(&self.at_work).take();
+    }
+
+    /// Returns once every user of the process is stopping, or has gone.
+    pub async fn all_are_stopping(&self) {
         self.users_at_work.close();
         self.users_at_work.wait().await;
     }

@@ -80,7 +80,7 @@ impl Session {
             // The pool alone ends processes.
             ("/plugin.GRPCController", _) => local(request, Ok(Bytes::new())).await,
             ("/grpc.health.v1.Health", _) => local(request, Ok(SERVING.into())).await,
-            (_, "Stop" | "StopProvider") => self.stop(request).await,
+            (_, method @ ("Stop" | "StopProvider")) => self.stop(method, request).await,
             (_, method) => tokio::select! {
                 answered = self.route(method, request) => answered,
                 () = self.cancel.notified() => Err(Status::cancelled()),
@@ -136,20 +136,24 @@ impl Session {
 
     /// A plugin's own `Stop` cancels every call in the process. So it is sent only for an apply whose calls don't end by
     /// themselves, and only once all that share the process are stopping.
-    async fn stop(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+    async fn stop(&self, method: &str, request: Request<Incoming>) -> Result<Response<Body>, Status> {
         let Some(lease) = self.bound().filter(|_| self.purpose == Purpose::Apply) else {
             self.cancel.notify_waiters();
             return local(request, Ok(Bytes::new())).await;
         };
-        self.in_flight.close();
-        let may_cancel = async {
-            lease.all_are_stopping().await;
-            tokio::time::sleep(STOP_GRACE).await;
-        };
-        tokio::select! {
-            () = self.in_flight.wait() => local(request, Ok(Bytes::new())).await,
-            () = may_cancel => self.forward(lease.clone(), request).await,
-        }
+        let (in_flight, method) = (self.in_flight.clone(), method.to_owned());
+        in_flight.close();
+        lease.note_stopping();
+        // The engine stops its plugins one after another, so it must not wait for this.
+        tokio::spawn(async move {
+            let cancel = async {
+                lease.all_are_stopping().await;
+                tokio::time::sleep(STOP_GRACE).await;
+                let _ = lease.call(&method, &[]).await;
+            };
+            tokio::select! { () = in_flight.wait() => {}, () = cancel => {} }
+        });
+        local(request, Ok(Bytes::new())).await
     }
 }
 

@@ -181,7 +181,8 @@ impl Workshop {
 
 /// A Pod plans again, since a saved plan doesn't travel.
 fn check_within(planned: &Changes, approved: &Changes) -> Result<()> {
-    let beyond = changes_beyond(&planned.resources, &approved.resources);
+    let mut beyond = changes_beyond(&planned.resources, &approved.resources);
+    beyond.extend(changes_beyond(&planned.outputs, &approved.outputs));
     let lines: String = beyond.into_iter().map(|change| format!("\n  {change}")).collect();
     if !lines.is_empty() {
         fail!(

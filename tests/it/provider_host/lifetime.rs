@@ -106,6 +106,24 @@ fn stopping_one_apply_cancels_nothing_of_another_in_its_plugin(engine: &str) {
     assert_eq!(run.units("outcome", "applied"), ["base-infrastructure", MASTER]);
 }
 
+fn a_stop_cancels_calls_that_hang_in_two_aliases_of_one_plugin(engine: &str) {
+    let project = held(engine, 0);
+    let second =
+        HELD_IN_THE_PLUGIN.split("\n\n").nth(1).unwrap().replace("\"wait\" {", "\"second\" {\nprovider = local.second");
+    project.write(
+        "templates/own/node/second.tf",
+        &format!("provider \"local\" {{ alias = \"second\" }}\n{}", second.replace(">plugin-", ">plugin-second-")),
+    );
+    let hullctl = project.spawn("bootstrap --yes");
+    for name in [MASTER, &format!("second-{MASTER}")] {
+        plugin_of(&project, &hullctl, name);
+    }
+    hullctl.signal(Signal::TERM);
+    wait_until("it has stopped", || hullctl.stderr().contains("stopped before it was done"));
+    hullctl.wait().exits(143);
+    project.remove("hold");
+}
+
 fn nothing_is_left_after_a_signal_a_failure_or_a_success(engine: &str) {
     let project = held(engine, 0);
     let hullctl = project.spawn("bootstrap --yes");
@@ -129,6 +147,7 @@ on_both_engines!(
     #[ignore = "needs the plugin mirror"]
     a_plugin_killed_during_applies_fails_those_that_share_it,
     stopping_one_apply_cancels_nothing_of_another_in_its_plugin,
+    a_stop_cancels_calls_that_hang_in_two_aliases_of_one_plugin,
     nothing_is_left_after_a_signal_a_failure_or_a_success,
 );
 
