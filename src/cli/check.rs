@@ -1,9 +1,9 @@
 use anyhow::Result;
 
-use super::flags::{Deadline, Fetching, Removing, Selecting, Showing};
+use super::flags::{Deadline, Fetching, Listing, Removing, Selecting, Showing};
 use super::global::App;
 use super::ui::conclude;
-use crate::operation::{Options, check};
+use crate::operation::check;
 
 /// Report drift and pending changes; writes nothing to the store, and takes no lock
 #[derive(clap::Args)]
@@ -23,6 +23,8 @@ pub struct Args {
     #[command(flatten)]
     showing: Showing,
     #[command(flatten)]
+    listing: Listing,
+    #[command(flatten)]
     deadline: Deadline,
     #[command(flatten)]
     fetching: Fetching,
@@ -30,7 +32,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result<u8> {
-        let options = self.showing.on(app, self.removing.on(self.selecting.on(Options::default())), false);
+        let options = self.showing.on(app, self.removing.on(self.selecting.on(self.listing.options())), false);
         let report = async {
             let (cluster, session) = app.cluster().await?;
             Ok(check(&self.fetching.on(self.deadline.on(session)), &cluster, &options).await.report)

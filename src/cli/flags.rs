@@ -49,6 +49,19 @@ impl Fetching {
     }
 }
 
+#[derive(clap::Args)]
+pub struct Listing {
+    /// Don't ask the cloud for objects that are in no state, as when the credentials may not list them
+    #[arg(long)]
+    skip_inventory: bool,
+}
+
+impl Listing {
+    pub fn options(&self) -> Options {
+        Options { skip_inventory: self.skip_inventory, ..Options::default() }
+    }
+}
+
 /// Of the commands that change a cluster.
 #[derive(clap::Args)]
 pub struct Changing {
@@ -58,6 +71,8 @@ pub struct Changing {
     /// Take it that what can't be found in the cloud isn't there: a vanished base, or what a crash left unaccounted for
     #[arg(long)]
     assume_absent: bool,
+    #[command(flatten)]
+    listing: Listing,
     #[command(flatten)]
     locking: Locking,
     #[command(flatten)]
@@ -70,7 +85,7 @@ impl Changing {
     }
 
     pub fn options(&self) -> Options {
-        Options { yes: self.yes, assume_absent: self.assume_absent, ..Options::default() }
+        Options { yes: self.yes, assume_absent: self.assume_absent, ..self.listing.options() }
     }
 }
 

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use regex::Regex;
 use uuid::Uuid;
 
 use super::check::preview;
@@ -11,7 +12,7 @@ use super::reconcile::reconcile;
 use super::wanted::check_prefix;
 use super::{Options, Report, Session};
 use crate::config::Cluster;
-use crate::engine::Kind;
+use crate::engine::{Kind, State};
 use crate::runner::{Phase, Question, Registry};
 use crate::store::{ClusterRecord, FORMAT, Ledger, Life, LockedLedger};
 
@@ -87,7 +88,9 @@ fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> ClusterRecord {
     let units: Vec<_> = ledger.units().into_values().filter(|unit| unit.may_hold_resources()).collect();
     // Units whose cluster record was lost still know the identity that their resources carry.
     let known = units.iter().find_map(|unit| unit.record.as_ref()?.inputs.variables.get("cluster"));
-    let uuid = known.and_then(|cluster| cluster["uuid"].as_str()).map_or_else(|| new.to_string(), str::to_owned);
+    let recorded = known.and_then(|cluster| Some(cluster["uuid"].as_str()?.to_owned()));
+    let uuid =
+        recorded.or_else(|| units.iter().find_map(|unit| tagged_uuid(unit.state.as_ref()?))).unwrap_or(new.to_string());
     ClusterRecord {
         format: FORMAT,
         uuid,
@@ -105,6 +108,13 @@ fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> ClusterRecord {
         approval: None,
         moved_to: None,
     }
+}
+
+/// The uuid that a pushed state's objects carry. Under another, what was not pushed would be no stray.
+fn tagged_uuid(state: &State) -> Option<String> {
+    let tag = Regex::new(r#"(?:"hullctl:uuid": ?"|Kubernetes cluster [a-z0-9-]+ \()([0-9a-f-]{36})"#)
+        .expect("the pattern is valid");
+    Some(tag.captures(std::str::from_utf8(state.bytes()).ok()?)?[1].to_owned())
 }
 
 async fn is_to_roll_back(session: &Session, options: &Options) -> bool {

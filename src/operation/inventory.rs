@@ -118,6 +118,10 @@ fn ids_of(ledger: &Ledger, unit: &str) -> BTreeMap<String, String> {
 impl<'a> Inventory<'a> {
     pub fn open(command: Command<'a>, record: &ClusterRecord, source: Option<Source>) -> Result<Option<Self>> {
         let (Some(source), ledger) = (source, &command.session.ledger) else { return Ok(None) };
+        if command.options.skip_inventory {
+            tracing::warn!("The cloud is not asked for strays, nor for what Kubernetes has left.");
+            return Ok(None);
+        }
         let key = Key {
             phase: Phase::Check,
             provider: record.provider.clone(),
@@ -147,7 +151,7 @@ impl<'a> Inventory<'a> {
             listing.objects.extend(confirmed.into_values().flatten().filter(|one| !known.contains(&one.id)));
             anyhow::Ok(listing)
         };
-        listed.await.context("can't list the cluster's objects in the cloud")
+        listed.await.context("can't list the cluster's objects in the cloud (--skip-inventory does without)")
     }
 
     /// All at once, or else one by one: many data sources fail where they find nothing.

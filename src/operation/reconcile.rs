@@ -89,6 +89,7 @@ impl Reconciliation<'_> {
 
     async fn approve_and_apply(&mut self, can_list: bool) -> Result<()> {
         let command = self.command;
+        self.fleet.nodes.iter_mut().for_each(|unit| self.strays.prevent_twin(unit));
         if let Some(id) = &command.options.approve {
             let deletions = self.strays.proposals();
             let due = self.fleet.selected().filter(|unit| !unit.is_spared(command.options));
@@ -161,9 +162,8 @@ impl Reconciliation<'_> {
             }
         }
         let (base, recipients) = (&self.fleet.base, self.wanted.cluster.address.recipients());
-        // A new cluster is encrypted from its first write. Any other change has been approved with the base's.
-        if base.selected && base.skip.is_none() && base.proposal().is_some() || is_new && ledger.recipients().is_empty()
-        {
+        // Nothing more is written plain once the file asks for encryption. Any other change is approved with the base's.
+        if base.selected && base.skip.is_none() && base.proposal().is_some() || ledger.recipients().is_empty() {
             let change = ledger.set_recipients(&recipients, Some(&self.record));
             unless_stopped(self.command.session.shutdown.token(), change).await??;
         }

@@ -71,6 +71,8 @@ pub struct Options {
     /// A bootstrap only reports what it would do.
     pub dry_run: bool,
     pub skip_hooks: bool,
+    /// Act as if the provider had no inventory.
+    pub skip_inventory: bool,
     /// Reports have every attribute's old and new value, and nodes that don't exist yet are planned as far as can be.
     pub diff: bool,
     pub upgrade_plugins: bool,

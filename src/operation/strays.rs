@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::applying::approve;
 use super::fleet::Command;
 use super::inventory::{Inventory, Purpose};
-use super::unit::Unit;
+use super::unit::{Found, Unit};
 use super::variables::recorded_node;
 use super::{Report, Status, StrayReport};
-use crate::error::{Coded, Refusal};
+use crate::error::{Code, Coded, Refusal};
 use crate::runner::{Event, Phase, Summary, SummaryEntry};
 use crate::schedule::{
     CloudObject, Destructive, Holdings, Kept, Listing, Policy, Proposal, Skip, Stray, UnitAction, covers, deletion_of,
@@ -85,9 +85,23 @@ impl<'a> Strays<'a> {
         Ok(listing)
     }
 
-    /// Whether the store has neither this cluster nor states for it.
+    /// Whether the store doesn't have this cluster yet.
     pub fn is_new(&self, record: &ClusterRecord) -> bool {
-        !record.adopted && self.command.session.ledger.record().is_none_or(|stored| stored.uuid != record.uuid)
+        self.command.session.ledger.record().is_none_or(|stored| stored.uuid != record.uuid)
+    }
+
+    /// Stops a node that is to get a machine while one that was made for it runs outside its state.
+    pub fn prevent_twin(&self, unit: &mut Unit) {
+        let machine = &unit.planner.rules().machine;
+        let is_its_machine = |one: &&Stray| {
+            let address = one.object.address.as_deref().map(tagged_address).unwrap_or_default();
+            one.object.unit.as_ref() == Some(&unit.name) && one.kept == Some(Kept::InUse) && machine.includes(&address)
+        };
+        let lacks_one = unit.node.is_some() && unit.is_wanted() && machine.is_missing(unit.stored.state.as_ref());
+        if let Some(stray) = self.found.iter().find(is_its_machine).filter(|_| lacks_one) {
+            let message = format!("it would get a second machine. {}", explain(&stray.object, Kept::InUse));
+            unit.set_found(Found::Error(Coded::new(Code::NeedsRecovery, message)));
+        }
     }
 
     pub fn proposals(&self) -> Vec<Proposal> {

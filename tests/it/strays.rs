@@ -50,6 +50,7 @@ fn twins_are_deleted_on_approval_and_what_may_matter_is_only_reported() {
     let refusal = "<Response><Errors><Error><Code>UnauthorizedOperation</Code></Error></Errors></Response>";
     api.fail("Action=DescribeNatGateways", 403, refusal);
     assert_eq!(project.run("check -o json").exits(1).says("can't list").json()["error"]["code"], "unauthorized");
+    project.run("check --skip-inventory").exits(0).says("not asked for strays");
     api.restore();
 
     let record: Value = serde_json::from_str(&project.read(".hullctl/demo/cluster.json")).unwrap();
@@ -58,6 +59,10 @@ fn twins_are_deleted_on_approval_and_what_may_matter_is_only_reported() {
         .exits(1)
         .says(record["uuid"].as_str().unwrap())
         .says("another prefix");
+    // With only some of the states pushed, the cluster is still the same one, and no node is made twice.
+    project.write("base.json", &project.pulled("base-infrastructure").to_string());
+    project.run("--state pushed state push base-infrastructure base.json --yes").exits(0);
+    project.run("--state pushed bootstrap --yes").exits(1).says("would get a second machine");
     assert_eq!(writes(&api), [""; 0]);
 
     // A machine that was forgotten is taken in again, and stays as it is.

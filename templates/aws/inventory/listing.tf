@@ -227,7 +227,8 @@ locals {
     [for id, one in data.aws_vpc_security_group_rule.unknown : [id, one.tags, { type = "aws_vpc_security_group_${one.is_egress ? "egress" : "ingress"}_rule", serves = true }]],
     [for id, one in data.aws_network_interface.unknown : [id, one.tags, { type = "aws_network_interface", inUse = length(one.attachment) > 0 }]],
     [for id, one in data.aws_nat_gateway.unknown : [id, one.tags, { type = "aws_nat_gateway", serves = true }]],
-    [for id, one in data.aws_instance.unknown : [id, one.tags, { type = "aws_instance", serves = true }]],
+    # EC2 makes no twin of an instance, so a second one is a copy that somebody has made with its tags.
+    [for id, one in data.aws_instance.unknown : [id, one.tags, { type = "aws_instance", inUse = true }]],
     [for id, one in data.aws_ebs_volume.unknown : [id, one.tags, { type = "aws_ebs_volume", holdsData = true }]],
   )
   described = [for one in local.details : merge(one[2], { id = one[0] }, { for field, tag in local.owner_tags : field => try(one[1][tag], null) })]
