@@ -25,6 +25,7 @@ impl<'a> Invocation<'a> {
         }
         let switches = [
             (" --skip-hooks", options.skip_hooks),
+            (" --skip-inventory", options.skip_inventory),
             (" --upgrade-plugins", options.upgrade_plugins),
             (" --stored-templates", options.stored_templates),
         ];
