@@ -135,7 +135,7 @@ fn destroy_needs_only_the_prefix_and_the_store(engine: &str) {
     project.remove("home");
     let run = project.run("destroy --yes").exits(0);
     let done: Vec<_> = run.stderr.lines().filter(|line| line.contains(": done")).map(|line| &line[21..32]).collect();
-    assert_eq!(done, ["demo-worker", "demo-worker", "demo-master", "demo-master", "base-infras"]);
+    assert_eq!((done.len(), done[4]), (5, "base-infras"), "the nodes go all at once, and the base last");
     assert_eq!(project.run("state list -o json").exits(0).json(), json!([]));
 }
 
