@@ -25,8 +25,6 @@ settings:
   type: object
   additionalProperties: false
   required: [region]
-  dependentRequired:
-    bastion: [sshPublicKey]
   properties:
     region:
       description: The region that holds the zones. It can't change.
@@ -77,7 +75,9 @@ settings:
       type: string
       minLength: 1
     sshAllowList:
-      description: Networks that may reach port 22 of the bastion or, without one, of the nodes.
+      description: >-
+        Networks that may reach port 22 of the bastion or, without one, of the nodes. With `kubernetes.version` it must
+        hold each address that hullctl runs from.
       type: array
       items: {type: string, format: cidr}
       uniqueItems: true
@@ -139,12 +139,15 @@ settings:
         scheme:
           description: >-
             Whether it has private or public addresses. Nodes are admitted to it, except to an `internet-facing` one
-            outside layout `with-nat`, where `apiAllowList` must hold the public addresses that they come from.
+            outside layout `with-nat`. With `kubernetes.version` they then get a second, internal one; without,
+            `apiAllowList` must hold the public addresses that they come from.
           type: string
           enum: [internal, internet-facing]
           default: internal
     bastion:
-      description: An SSH jump host with a fixed public address. Not in layout `without-nat`.
+      description: >-
+        An SSH jump host with a fixed public address. It needs `sshPublicKey` or `kubernetes.version`. Not in layout
+        `without-nat`.
       type: object
       additionalProperties: false
       required: [ami]
@@ -181,7 +184,7 @@ instanceClass:
       pattern: '^[a-z0-9-]+\.[a-z0-9-]+$'
       examples: [t3.large]
     ami:
-      description: The ID of the image. A change replaces the machine.
+      description: The ID of the image, which `kubernetes.version` needs to be Debian or Ubuntu. A change replaces the machine.
       type: string
       pattern: '^ami-[0-9a-f]+$'
       examples: [ami-03cf127a]

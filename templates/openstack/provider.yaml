@@ -19,7 +19,7 @@ settings:
   type: object
   additionalProperties: false
   dependentRequired:
-    bastion: [floatingPool, sshPublicKey]
+    bastion: [floatingPool]
   properties:
     cloud:
       description: An entry of `clouds.yaml`, in place of `OS_CLOUD`. TLS is always verified; give a private authority as `cacert` or `OS_CACERT`.
@@ -72,7 +72,9 @@ settings:
       type: string
       minLength: 1
     sshAllowList:
-      description: Networks that may reach port 22 of the bastion or, without one, of the nodes.
+      description: >-
+        Networks that may reach port 22 of the bastion or, without one, of the nodes. With `kubernetes.version` it must
+        hold each address that hullctl runs from.
       type: array
       items: {type: string, format: cidr}
       uniqueItems: true
@@ -103,6 +105,7 @@ settings:
           description: >-
             Whether it also has an address from `floatingPool`. Nodes are admitted to that one if they come through the
             cluster's own router; for those with `floatingIp` or behind another router, `apiAllowList` must hold the addresses.
+            With `kubernetes.version` all nodes use the private address, and need no entry.
           type: string
           enum: [internal, internet-facing]
           default: internal
@@ -126,7 +129,7 @@ settings:
       type: boolean
       default: false
     bastion:
-      description: An SSH jump host with a floating address.
+      description: An SSH jump host with a floating address. Without `kubernetes.version` it needs `sshPublicKey`.
       type: object
       additionalProperties: false
       required: [flavor, image]
@@ -162,6 +165,7 @@ instanceClass:
       description: >-
         The name or ID of the image. A change replaces the machine. A newer image under the same name doesn't, and is
         used for new and replaced machines. Once the cloud has renamed or retired it, only making a machine fails.
+        With `kubernetes.version` it must be Debian or Ubuntu.
       type: string
       minLength: 1
       examples: [ubuntu-24.04]

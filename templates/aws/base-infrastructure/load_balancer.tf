@@ -36,9 +36,12 @@ resource "aws_lb_target_group" "api" {
   # With the client's address kept, a master couldn't reach itself through the load balancer.
   preserve_client_ip = false
 
+  # hullctl's API servers fail /readyz 15 seconds before they stop, which is time for two checks.
   health_check {
-    protocol            = "TCP"
-    interval            = 10
+    protocol            = local.kubernetes ? "HTTPS" : "TCP"
+    path                = local.kubernetes ? "/readyz" : null
+    interval            = local.kubernetes ? 5 : 10
+    timeout             = local.kubernetes ? 4 : null
     healthy_threshold   = 2
     unhealthy_threshold = 2
   }

@@ -3,6 +3,13 @@
 variable "cluster" { type = any }
 variable "settings" { type = any }
 
+# Given only where hullctl installs Kubernetes: `cloudConfig` is the bastion's user data.
+variable "secrets" {
+  type      = any
+  sensitive = true
+  default   = {}
+}
+
 module "tags" {
   source  = "../modules/tags"
   cluster = var.cluster
@@ -13,6 +20,7 @@ locals {
   prefix      = var.cluster.prefix
   with_nat    = var.cluster.layout == "with-nat"
   own_subnets = var.cluster.layout != "existing-network"
+  kubernetes  = try(var.cluster.kubernetes, false)
   api_port    = 6443
 
   has_key           = can(var.settings.sshPublicKey)

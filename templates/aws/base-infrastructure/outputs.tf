@@ -54,6 +54,19 @@ output "api_target_group_arn" {
   value = one(aws_lb_target_group.api[*].arn)
 }
 
+output "internal_api_address" {
+  description = "Where the nodes reach the API, if they can't at api_address."
+  value       = one(aws_lb.internal_api[*].dns_name)
+}
+
+output "internal_api_target_group_arn" {
+  value = one(aws_lb_target_group.internal_api[*].arn)
+}
+
+output "bastion_instance_id" {
+  value = local.kubernetes ? local.bastion_id : null
+}
+
 output "bastion_address" {
   value = one(aws_eip.bastion[*].public_ip)
 }

@@ -11,6 +11,7 @@ locals {
     for resource in [
       "aws_route.internet", "aws_route.nat", "aws_route_table_association.public", "aws_route_table_association.private",
       "aws_eip_association.node", "aws_eip_association.bastion", "aws_volume_attachment.data", "aws_lb_listener.api",
+      "aws_lb_listener.internal_api",
     ] : resource => { for key, one in var.sought : key => basename(one.address) if try(startswith(one.address, "${resource}/"), false) }
   }
 
@@ -80,7 +81,10 @@ locals {
     for key, _ in local.at["aws_volume_attachment.data"] :
     key => try({ volume = local.ids[key]["aws_ebs_volume.data/0"], instance = local.ids[key]["aws_instance.node"] }, null)
   }
-  listeners = { for key, _ in local.at["aws_lb_listener.api"] : key => try(local.ids[key]["aws_lb.api/0"], null) }
+  listeners = merge(
+    { for key, _ in local.at["aws_lb_listener.api"] : key => try(local.ids[key]["aws_lb.api/0"], null) },
+    { for key, _ in local.at["aws_lb_listener.internal_api"] : key => try(local.ids[key]["aws_lb.internal_api/0"], null) },
+  )
 }
 
 data "aws_route_table" "sought" {

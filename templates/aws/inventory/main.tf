@@ -28,9 +28,9 @@ output "listing" {
       "aws_vpc.cluster", "aws_subnet.nodes", "aws_subnet.public", "aws_route_table.public", "aws_route_table.private",
       "aws_nat_gateway.zone", "aws_eip.nat", "aws_eip.bastion", "aws_eip.node", "aws_security_group.nodes",
       "aws_security_group.masters", "aws_security_group.api", "aws_security_group.bastion", "aws_instance.bastion",
-      "aws_instance.node", "aws_network_interface.node", "aws_ebs_volume.data",
+      "aws_instance.kubernetes_bastion", "aws_instance.node", "aws_network_interface.node", "aws_ebs_volume.data",
     ]
-    repeatable = ["aws_lb_target_group_attachment.api"]
+    repeatable = ["aws_lb_target_group_attachment.api", "aws_lb_target_group_attachment.internal_api"]
 
     notFound = [
       "no matching EC2", "query returned no results", "Search returned 0 results", "couldn't find resource",

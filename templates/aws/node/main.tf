@@ -18,8 +18,9 @@ module "tags" {
 }
 
 locals {
-  class     = var.node.instanceClass
-  is_master = var.node.role == "master"
+  class      = var.node.instanceClass
+  is_master  = var.node.role == "master"
+  kubernetes = try(var.cluster.kubernetes, false)
 
   data_disk_size = try(local.class.dataDiskSize, local.is_master ? 20 : 0)
   kms_key_arn    = try(local.class.kmsKeyArn, null)
@@ -125,5 +126,11 @@ resource "aws_volume_attachment" "data" {
 resource "aws_lb_target_group_attachment" "api" {
   count            = local.is_master && can(var.base.api_target_group_arn) ? 1 : 0
   target_group_arn = var.base.api_target_group_arn
+  target_id        = aws_network_interface.node.private_ip
+}
+
+resource "aws_lb_target_group_attachment" "internal_api" {
+  count            = local.is_master && can(var.base.internal_api_target_group_arn) ? 1 : 0
+  target_group_arn = var.base.internal_api_target_group_arn
   target_id        = aws_network_interface.node.private_ip
 }

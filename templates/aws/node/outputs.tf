@@ -18,3 +18,16 @@ output "node_name" {
 output "data_volume_id" {
   value = one(aws_ebs_volume.data[*].id)
 }
+
+output "data_device" {
+  description = "Where the machine finds its data volume: on Nitro, and on Xen."
+
+  value = one([
+    for id in aws_ebs_volume.data[*].id : ["/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_${replace(id, "-", "")}", "/dev/xvdf"]
+    if local.kubernetes
+  ])
+}
+
+output "provider_id" {
+  value = local.kubernetes ? "aws:///${var.node.zone}/${aws_instance.node.id}" : null
+}

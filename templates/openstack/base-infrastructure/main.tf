@@ -22,6 +22,7 @@ locals {
   own_network = var.cluster.layout == "standard"
   own_router  = local.own_network && !can(var.settings.existingRouterId)
   has_bastion = can(var.settings.bastion)
+  kubernetes  = try(var.cluster.kubernetes, false)
 
   has_load_balancer = can(var.settings.apiLoadBalancer)
   api_is_public     = try(var.settings.apiLoadBalancer.scheme, "") == "internet-facing"
@@ -169,14 +170,19 @@ resource "openstack_lb_pool_v2" "api" {
   lb_method   = "ROUND_ROBIN"
 }
 
+# hullctl's API servers fail /readyz 15 seconds before they stop, which is time for two checks.
 resource "openstack_lb_monitor_v2" "api" {
   count       = local.has_load_balancer ? 1 : 0
   name        = "${local.prefix}-api"
   pool_id     = openstack_lb_pool_v2.api[0].id
-  type        = "TCP"
-  delay       = 10
-  timeout     = 5
+  type        = local.kubernetes ? "HTTPS" : "TCP"
+  delay       = local.kubernetes ? 5 : 10
+  timeout     = local.kubernetes ? 4 : 5
   max_retries = 2
+
+  max_retries_down = local.kubernetes ? 2 : null
+  url_path         = local.kubernetes ? "/readyz" : null
+  expected_codes   = local.kubernetes ? "200" : null
 }
 
 resource "openstack_networking_floatingip_v2" "api" {
@@ -225,6 +231,20 @@ resource "openstack_compute_servergroup_v2" "masters" {
 
 # Bastion
 
+locals {
+  bastion_key        = trimspace(try(var.settings.sshPublicKey, ""))
+  bastion_key_config = "#cloud-config\nssh_authorized_keys:\n  - ${jsonencode(local.bastion_key)}\n"
+
+  # Archives don't nest, so the key joins the list in hullctl's. A conditional would make the plain text sensitive too.
+  bastion_user_data = try(
+    "#cloud-config-archive\n${jsonencode(concat(
+      jsondecode(trimprefix(var.secrets.cloudConfig, "#cloud-config-archive\n")),
+      local.bastion_key == "" ? [] : [local.bastion_key_config],
+    ))}\n",
+    local.bastion_key_config,
+  )
+}
+
 resource "openstack_networking_secgroup_v2" "bastion" {
   count       = local.has_bastion ? 1 : 0
   name        = "${local.prefix}-bastion"
@@ -267,7 +287,14 @@ data "openstack_images_image_ids_v2" "bastion" {
 # Another key or image in the file makes a new bastion; a newer image under the same name doesn't.
 resource "terraform_data" "bastion" {
   count            = local.has_bastion ? 1 : 0
-  triggers_replace = [var.settings.bastion.image, trimspace(var.settings.sshPublicKey)]
+  triggers_replace = [var.settings.bastion.image, local.bastion_key]
+
+  lifecycle {
+    precondition {
+      condition     = local.kubernetes || local.bastion_key != ""
+      error_message = "settings.bastion needs settings.sshPublicKey, or nobody could log in to it. Only a cluster with kubernetes.version does without."
+    }
+  }
 }
 
 resource "openstack_compute_instance_v2" "bastion" {
@@ -276,7 +303,7 @@ resource "openstack_compute_instance_v2" "bastion" {
   flavor_name  = var.settings.bastion.flavor
   image_id     = try(regex(local.uuid, var.settings.bastion.image), data.openstack_images_image_ids_v2.bastion[0].ids[0], "missing")
   key_pair     = local.key_name != "" ? local.key_name : null
-  user_data    = "#cloud-config\nssh_authorized_keys:\n  - ${jsonencode(trimspace(var.settings.sshPublicKey))}\n"
+  user_data    = local.bastion_user_data
   config_drive = var.settings.configDrive
   force_delete = true
 
@@ -362,12 +389,21 @@ output "api_load_balancer_address" {
   value       = can(var.settings.apiAddress) ? local.load_balancer_address : null
 }
 
+output "internal_api_address" {
+  description = "Where the nodes reach the API. The floating address admits only those that come through the cluster's own router."
+  value       = local.kubernetes && local.api_is_public ? one(openstack_lb_loadbalancer_v2.api[*].vip_address) : null
+}
+
 output "api_pool_id" {
   value = one(openstack_lb_pool_v2.api[*].id)
 }
 
 output "api_virtual_address" {
   value = local.has_virtual_address ? var.settings.apiAddress : null
+}
+
+output "bastion_instance_id" {
+  value = local.kubernetes ? one(openstack_compute_instance_v2.bastion[*].id) : null
 }
 
 output "bastion_address" {

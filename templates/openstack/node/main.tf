@@ -13,6 +13,7 @@ variable "secrets" {
 locals {
   class       = var.node.instanceClass
   is_master   = var.node.role == "master"
+  kubernetes  = try(var.cluster.kubernetes, false)
   description = "Node ${var.node.name} of Kubernetes cluster ${var.cluster.prefix} (${var.cluster.uuid})"
 
   image_is_id = can(regex("^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$", local.class.image))
