@@ -49,6 +49,35 @@ fn init_makes_a_valid_file_for_every_layout_also_with_its_defaults_uncommented()
     project.run("init --provider openstack --layout existing-network -f -").says("  existingSubnet: shared # REPLACE");
 }
 
+#[test]
+fn init_has_kubernetes_installed_on_the_clouds_with_a_way_to_every_node() {
+    let project = empty_folder();
+    project.write("own/more/provider.yaml", "extends: aws");
+    project.copy("examples/reference/templates/ec2", "own/ec2");
+    let written = |args: &str| project.run(&format!("init -f - --provider {args}")).exits(0).stdout;
+    let parsed = |args: &str| serde_yaml::from_str::<serde_json::Value>(&written(args)).unwrap();
+    for (args, has_bastion) in [
+        ("aws", false),
+        ("aws --layout with-nat", true),
+        ("aws --layout existing-network", false),
+        ("openstack", true),
+        ("more --templates own", false),
+    ] {
+        let file = parsed(args);
+        assert_eq!(file["kubernetes"]["version"], "1.34.3", "{args}");
+        assert_eq!(file["settings"]["apiLoadBalancer"]["scheme"], "internal", "{args}");
+        assert_eq!(file["settings"]["bastion"].is_object(), has_bastion, "{args}");
+    }
+    assert!(written("aws").contains("\n  sshAllowList: [\"198.51.100.10/32\"] # REPLACE"));
+
+    for args in ["aws --no-kubernetes", "ec2 --templates own"] {
+        let file = parsed(args);
+        assert!(file["kubernetes"].is_null() && file["settings"]["apiLoadBalancer"].is_null(), "{file}");
+        assert!(written(args).contains("#version: 1.34.3"), "{args}");
+    }
+    assert!(!written("local").contains("version:"));
+}
+
 const PUBLIC_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBktyRAq me@laptop";
 
 #[test]
@@ -67,12 +96,13 @@ fn init_asks_on_a_terminal_until_each_answer_is_valid() {
         ("layout [without-nat]", "withnat"),
         ("Did you mean `with-nat`?", "with-nat"),
         ("settings.region [us-east-1]", "eu-west-1"),
+        ("settings.sshAllowList [198.51.100.10/32]", "198.51.100.7"),
+        ("is not a \"cidr\"", "198.51.100.7/32"),
+        ("settings.bastion.ami [", ""),
         ("settings.cidr [10.0.0.0/16]", "10.7.0.0/16"),
         ("settings.existingVpcId [none]", ""),
         ("settings.sshPublicKey [~/.ssh/id_ed25519.pub]", "~/.ssh/id_ed25519"),
         ("is a private key", ""),
-        ("settings.sshAllowList [none]", "198.51.100.7"),
-        ("is not a \"cidr\"", "198.51.100.7/32"),
         ("settings.apiAllowList [none]", ""),
         ("zones [eu-west-1a, eu-west-1b, eu-west-1c]", "eu-west-1a eu-west-1c"),
         ("instanceClass.instanceType [", ""),
@@ -81,7 +111,7 @@ fn init_asks_on_a_terminal_until_each_answer_is_valid() {
         ("unknown kind of store", "s3://states/clusters"),
     ];
     let run = project.converse("init --provider aws --templates own", &dialogue);
-    run.exits(0).never_says("canary").says("2 lines marked REPLACE");
+    run.exits(0).never_says("canary").says("3 lines marked REPLACE");
     let text = project.read("cluster.yaml");
     assert!(text.lines().filter(|line| line.contains("ami: ")).all(|line| line.contains("REPLACE")), "{text}");
     let lines: Vec<_> = text.lines().filter(|line| !line.is_empty() && !line.trim().starts_with('#')).collect();
@@ -94,9 +124,13 @@ fn init_asks_on_a_terminal_until_each_answer_is_valid() {
     layout: with-nat
     settings:
       region: eu-west-1
+      sshAllowList: ["198.51.100.7/32"]
+      apiLoadBalancer:
+        scheme: internal
+      bastion:
+        ami: ami-03cf127a # REPLACE this example
       cidr: "10.7.0.0/16"
       sshPublicKey: "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBktyRAq me@laptop"
-      sshAllowList: ["198.51.100.7/32"]
     zones: [eu-west-1a, eu-west-1c]
     masterNodeGroup:
       replicas: 3
@@ -111,13 +145,19 @@ fn init_asks_on_a_terminal_until_each_answer_is_valid() {
           ami: ami-03cf127a # REPLACE this example
     state:
       store: "s3://states/clusters"
+    kubernetes:
+      version: 1.34.3
     "#);
 }
 
 #[test]
 fn init_without_a_terminal_takes_the_key_and_the_store_from_flags() {
     let project = empty_folder();
-    project.run("init --provider openstack -f -").exits(0).says("The file has no settings.sshPublicKey");
+    project.run("init --provider openstack -f -").exits(0).never_says("The file has no");
+    project
+        .run("init --provider openstack --no-kubernetes -f -")
+        .exits(0)
+        .says("The file has no settings.sshPublicKey");
     project.run("init --provider openstack --ssh-key key.pub").exits(1).says("can't read the SSH key key.pub");
     project.write("key.pub", PUBLIC_KEY);
     project.run("init --provider local --ssh-key key.pub").exits(1).says("takes no SSH key");

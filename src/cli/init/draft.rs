@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::interview::{Interview, SSH_KEY, is_image, read};
+use super::interview::{Interview, SSH_ALLOW_LIST, SSH_KEY, is_placeholder, read};
 use crate::cli::ui::{wrapped, yaml};
 use crate::config::{Layout, Provider, StoreUrl, editor_schema};
 
@@ -13,7 +13,7 @@ pub const MARK: &str = " # REPLACE this example";
 pub const STORE: &str = "state.store";
 const WIDTH: usize = 80;
 /// Without these, nobody gets into the machines or reaches the API.
-const ACCESS: [&str; 3] = [SSH_KEY, "settings.sshAllowList", "settings.apiAllowList"];
+const ACCESS: [&str; 3] = [SSH_KEY, SSH_ALLOW_LIST, "settings.apiAllowList"];
 const DEFAULT_STORE: &str = ".hullctl";
 
 const HEAD: &str = "\
@@ -28,11 +28,16 @@ const ABOUT_STORE: &str = "\
 Where the states are kept: a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE. Without them hullctl can't find the \
 cluster, so a team or CI needs a shared store.";
 
-const TAIL: &str = "
-# This cluster's own API, to drain a node before a change and wait for it after.
-#kubernetes:
-#  kubeconfig: ./admin.conf
+const VERSION: &str = "1.34.3";
 
+const ABOUT_VERSION: &str = "\
+With `version`, hullctl installs Kubernetes and keeps it. The images must be Debian or Ubuntu, and a store other than \
+a folder needs `state.encryption`. The key can't be added or removed after the first bootstrap.";
+
+const ABOUT_KUBECONFIG: &str =
+    "The API of a cluster that you install yourself, to drain a node before a change and wait for it after.";
+
+const TAIL: &str = "
 # Your own commands around each change to a machine. With neither `ready` nor
 # `kubernetes`, a run disrupts at most one master.
 #hooks:
@@ -51,16 +56,37 @@ enum Keys {
     Commented,
 }
 
+/// What the file says of installing Kubernetes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kubernetes {
+    Installed,
+    /// In a comment.
+    Offered,
+    /// The sandbox has no machines to install it on.
+    Impossible,
+}
+
+impl Kubernetes {
+    pub fn of(provider: &Provider, is_wanted: bool) -> Self {
+        match provider.manifest.extends.as_ref().unwrap_or(&provider.name).to_lowercase().as_str() {
+            "aws" | "openstack" if is_wanted => Self::Installed,
+            "local" => Self::Impossible,
+            _ => Self::Offered,
+        }
+    }
+}
+
 pub struct Draft {
     text: String,
+    kubernetes: Kubernetes,
     interview: Interview,
     /// The optional keys that are asked for, since they can't be changed later or are needed to get in.
     asked: Vec<String>,
 }
 
 impl Draft {
-    pub fn new(interview: Interview) -> Self {
-        Self { text: HEAD.to_owned(), interview, asked: ACCESS.map(str::to_owned).to_vec() }
+    pub fn new(interview: Interview, kubernetes: Kubernetes) -> Self {
+        Self { text: HEAD.to_owned(), kubernetes, interview, asked: ACCESS.map(str::to_owned).to_vec() }
     }
 
     pub fn cluster(
@@ -80,8 +106,12 @@ impl Draft {
         own.into_iter().for_each(|own| self.entry(0, "templates", &json!(own.to_string_lossy()), false));
         let layout = self.layout(provider, layout)?;
 
+        let mut settings = in_layout(manifest.settings.as_ref(), layout);
+        if self.kubernetes == Kubernetes::Installed {
+            require_for_kubernetes(&mut settings, layout);
+        }
         self.text += "\nsettings:\n";
-        self.object(2, "settings", &in_layout(manifest.settings.as_ref(), layout), Keys::All)?;
+        self.object(2, "settings", &settings, Keys::All)?;
         self.text += "\n";
         self.zones(&general["zones"], manifest.requires_zones)?;
 
@@ -95,7 +125,24 @@ impl Draft {
         self.text += "    # A template for each new machine's user data; the masters take one too.\n";
         self.text += "    #cloudConfig: !file worker.yaml\n";
         self.store()?;
+        self.kubernetes_section();
         Ok(self.text + TAIL)
+    }
+
+    fn kubernetes_section(&mut self) {
+        self.text += "\n";
+        if self.kubernetes == Kubernetes::Installed {
+            self.comment(0, ABOUT_VERSION);
+            self.text += &format!("kubernetes:\n  version: {VERSION}\n");
+            return;
+        }
+        self.text += "#kubernetes:\n";
+        if self.kubernetes == Kubernetes::Offered {
+            self.comment(2, ABOUT_VERSION);
+            self.text += &format!("  #version: {VERSION}\n");
+        }
+        self.comment(2, ABOUT_KUBECONFIG);
+        self.text += "  #kubeconfig: ./admin.conf\n";
     }
 
     fn layout<'a>(&mut self, provider: &'a Provider, given: Option<&str>) -> Result<&'a Layout> {
@@ -171,9 +218,9 @@ impl Draft {
                 self.entry(indent, key, &value, false);
             } else if !is_set {
                 let value = property.get("default").or(property["examples"].get(0)).map(yaml::inline);
-                let is_example_image = is_image(path) && value.is_some() && property.get("default").is_none();
+                let is_marked = is_placeholder(path) && value.is_some() && property.get("default").is_none();
                 self.text += format!("{start}{}: {}", yaml::string(key), value.unwrap_or_default()).trim_end();
-                self.text += &format!("{}\n", if is_example_image { MARK } else { "" });
+                self.text += &format!("{}\n", if is_marked { MARK } else { "" });
             } else if let Some(default) = property.get("default") {
                 self.entry(indent, key, default, false);
             } else {
@@ -226,4 +273,34 @@ fn in_layout(settings: Option<&Value>, layout: &Layout) -> Value {
     let mut schema = settings.cloned().unwrap_or_default();
     layout.settings.iter().for_each(|own| merge(&mut schema, own));
     schema
+}
+
+/// hullctl has to reach every node over SSH, and three masters need one address.
+fn require_for_kubernetes(settings: &mut Value, layout: &Layout) {
+    if let Some(list) = require(settings, "sshAllowList") {
+        if let Some(keywords) = list.as_object_mut() {
+            keywords.shift_remove("default");
+        }
+        list["minItems"] = json!(1);
+        list["examples"] = json!([["198.51.100.10/32"]]);
+    }
+    if let Some(balancer) = require(settings, "apiLoadBalancer") {
+        // A section with no key would count as absent.
+        require(balancer, "scheme");
+    }
+    // The operator may well be inside a network that exists. A layout with public nodes has no bastion.
+    if layout.name != "existing-network" {
+        require(settings, "bastion");
+    }
+}
+
+/// Makes a key required if the object may have it, and gives its schema.
+fn require<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Value> {
+    if !object["properties"][key].is_object() {
+        return None;
+    }
+    let mut required = object["required"].as_array().cloned().unwrap_or_default();
+    required.push(json!(key));
+    object["required"] = json!(required);
+    Some(&mut object["properties"][key])
 }

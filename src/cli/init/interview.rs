@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::cli::ui::{Text, wrapped};
 
 pub const SSH_KEY: &str = "settings.sshPublicKey";
+pub const SSH_ALLOW_LIST: &str = "settings.sshAllowList";
 /// The answer that leaves an optional key out.
 const NONE: &str = "none";
 
@@ -40,8 +41,7 @@ impl Interview {
             self.answers.insert(path.to_owned(), value.or(example.cloned()).with_context(missing)?);
         }
         let value = self.answers[path].clone();
-        // An operator may well want the example's region, but no cloud has the example's image.
-        let is_example = Some(&value) == example && (!self.asks || is_image(path));
+        let is_example = Some(&value) == example && (!self.asks || is_placeholder(path));
         Ok((value, is_example))
     }
 
@@ -81,9 +81,10 @@ impl Interview {
     }
 }
 
-pub fn is_image(path: &str) -> bool {
+/// An operator may well want the example's region, but nobody has the example's image or address.
+pub fn is_placeholder(path: &str) -> bool {
     let key = path.rsplit('.').next().unwrap_or_default().to_lowercase();
-    key.starts_with("ami") || key.contains("image")
+    key.starts_with("ami") || key.contains("image") || path == SSH_ALLOW_LIST
 }
 
 /// The first of the operator's usual public keys that the provider takes.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use self::draft::{Draft, MARK, STORE};
+use self::draft::{Draft, Kubernetes, MARK, STORE};
 use self::interview::{Interview, SSH_KEY};
 use super::global::{App, Global, store_url};
 use super::ui::{Text, counted, print_bytes};
@@ -20,6 +20,7 @@ use crate::error::{Code, OrCode, fail};
 It writes the file that -f names, and never overwrites one. On a terminal it
 asks for what has no default, can't be changed later or is needed to get in.
 Elsewhere it takes examples, marked REPLACE, and the store from --state.
+For aws and openstack, the file has hullctl install Kubernetes.
 
 Examples:
   hullctl init --provider local      # a sandbox, which needs no account
@@ -41,6 +42,9 @@ pub struct Args {
     /// A folder of your own providers, relative to the cluster file
     #[arg(long, value_name = "FOLDER")]
     templates: Option<PathBuf>,
+    /// Write a file for the machines alone
+    #[arg(long)]
+    no_kubernetes: bool,
 }
 
 impl Args {
@@ -51,12 +55,12 @@ impl Args {
             fail!(Refused, "{} exists, and is left as it is. Name another file with -f.", path.display());
         }
         let dir = std::path::absolute(path.with_file_name("."))?;
-        let text = self.draft(&dir, app).or_code(Code::InvalidInput)?;
+        let (text, kubernetes) = self.draft(&dir, app).or_code(Code::InvalidInput)?;
         let file = ClusterText { text, name: "the draft".to_owned(), dir };
         let cluster = file.cluster().context("the cluster file would not be valid")?;
         let key = SSH_KEY.trim_start_matches("settings.");
         let takes_key = cluster.provider.manifest.settings.is_some_and(|schema| schema["properties"][key].is_object());
-        if takes_key && !cluster.settings.contains_key(key) {
+        if takes_key && !cluster.settings.contains_key(key) && kubernetes != Kubernetes::Installed {
             tracing::warn!("The file has no {SSH_KEY}. Machines that are made without one never get it.");
         } else if !takes_key && self.ssh_key.is_some() {
             fail!(InvalidInput, "the provider {} takes no SSH key. Leave out --ssh-key.", self.provider);
@@ -72,14 +76,17 @@ impl Args {
         app.print(&result, || next_steps(&app.global, examples)).map(|()| 0)
     }
 
-    fn draft(&self, dir: &Path, app: &App) -> Result<String> {
+    fn draft(&self, dir: &Path, app: &App) -> Result<(String, Kubernetes)> {
         let provider = Provider::find(&self.provider, self.templates.as_ref().map(|own| dir.join(own)).as_deref())?;
         // The flag's folder is relative to the current one, and the file's to the file.
         let store = app.global.state.as_deref().map(|url| store_url(url, "--state")).transpose()?;
         let given = [(SSH_KEY, self.ssh_key.clone()), (STORE, store.map(|url| relative(url, dir)))];
         let given = given.into_iter().filter_map(|(path, answer)| Some((path, answer?))).collect();
-        let draft = Draft::new(Interview::new(app.terminal.can_ask(), given));
-        draft.cluster(&provider, self.layout.as_deref(), self.prefix.as_deref(), self.templates.as_deref())
+        let kubernetes = Kubernetes::of(&provider, !self.no_kubernetes);
+        let draft = Draft::new(Interview::new(app.terminal.can_ask(), given), kubernetes);
+        let text =
+            draft.cluster(&provider, self.layout.as_deref(), self.prefix.as_deref(), self.templates.as_deref())?;
+        Ok((text, kubernetes))
     }
 }
 
