@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::support::ec2::{tag, writes};
 use crate::support::faulty_api::FaultyApi;
-use crate::support::project::Project;
+use crate::support::project::{Project, first_engine};
 use crate::support::testbed::{Moto, required};
 
 const REFERENCE: &str = "examples/reference/cluster.yaml";
@@ -295,6 +295,8 @@ fn existing_network_uses_the_subnets_given_and_opens_only_the_ports_listed_on_to
 
     let (ours, other) = (subnets[0].to_string(), subnets[2].to_string());
     account.assert_refused(&ours, &other, "settings.existingSubnets has 0 subnets in us-east-1b");
+    let keyless = format!("bastion: {{ami: {AMI}}}\n  firewallRules:");
+    account.assert_refused("firewallRules:", &keyless, "settings.bastion needs settings.sshPublicKey");
     account.assert_refused("endPort: 32767", "endPort: 80", "endPort 80 below port 30000");
     account.assert_refused("port: 30000, endPort: 32767", "port: 6443, to: masters", "as an allow list does");
 
@@ -393,17 +395,23 @@ fn images_and_types_roll_in_order_and_width_and_tags_change_at_once() {
     assert_eq!((all_have("InstanceType", "t3.xlarge"), account.instance_ids()), (3, machines));
 }
 
+const CLOUD_CONFIG: &str = "#cloud-config
+hostname: {{ node.name | tojson }}
+runcmd:
+  - [{{ 'found' if founder else 'join' }}, {{ base.api_address | tojson }}, {{ joinToken | tojson }}]
+  - [peers{% for master in masters %}, {{ master.outputs.internal_ip | default('') | tojson }}{% endfor %}]
+";
+
 #[test]
 #[ignore = "needs moto, the AWS plugin and cloud-init"]
-fn k3s_machines_get_valid_user_data_and_only_the_first_master_founds() {
-    // Nothing boots here, so there is nothing for SSH or kubectl to reach.
-    let account = Account::bootstrap("terraform", "examples/k3s/cluster.yaml", |project, _| {
-        remove_key(project, "hooks");
-        remove_key(project, "kubernetes");
+fn machines_get_valid_user_data_and_only_the_first_master_founds() {
+    let account = Account::bootstrap("terraform", "examples/aws-with-nat.yaml", |project, _| {
+        project.write("node.yaml", CLOUD_CONFIG);
+        project.edit("Group:\n  replicas: 1", "Group:\n  replicas: 3\n  cloudConfig: !file node.yaml");
+        project.edit("name: worker", "name: worker\n    cloudConfig: !file node.yaml");
     });
-    let server = json!(format!("https://{}:6443", account.base("api_address").as_str().unwrap()));
-    let (machines, mut tokens) = (account.instance_ids(), BTreeSet::new());
-    assert_eq!(machines.len(), 6);
+    let (machines, api, mut tokens) = (account.instance_ids(), account.base("api_address"), BTreeSet::new());
+    assert_eq!(machines.len(), 5);
     for (name, id) in machines {
         let asked = json!({"InstanceId": id, "Attribute": "userData"});
         let encoded = account.moto.ec2("describe_instance_attribute", asked, "UserData.Value");
@@ -414,27 +422,33 @@ fn k3s_machines_get_valid_user_data_and_only_the_first_master_founds() {
             .arg(account.project.path("user-data"))
             .assert()
             .success();
-        if name == "k3s-bastion" {
+        if name == "private-bastion" {
             continue;
         }
 
-        let files = &serde_yaml::from_str::<Value>(&user_data).unwrap()["write_files"];
-        let k3s: Value = serde_yaml::from_str(files[0]["content"].as_str().unwrap()).unwrap();
-        let wanted = if name == "k3s-master-0" { (&json!(true), &Value::Null) } else { (&Value::Null, &server) };
-        assert_eq!((&k3s["cluster-init"], &k3s["server"]), wanted, "{name}");
-        assert_eq!(k3s["node-name"], name);
-        tokens.insert(k3s["token"].as_str().unwrap().to_owned());
-        if name == "k3s-master-2" {
-            let script = files[2]["content"].as_str().unwrap();
-            let peers = ["k3s-master-0", "k3s-master-1"].map(|peer| account.belongings(peer).0);
-            assert!(peers.iter().all(|peer| script.contains(peer.as_str().unwrap())), "{script}");
-            assert_cmd::Command::new("shellcheck")
-                .args(["--severity", "warning", "-"])
-                .write_stdin(script)
-                .assert()
-                .success();
+        let config: Value = serde_yaml::from_str(&user_data).unwrap();
+        let command = &config["runcmd"][0];
+        let verb = if name == "private-master-0" { "found" } else { "join" };
+        assert_eq!((&config["hostname"], &command[0], &command[1]), (&json!(name), &json!(verb), &api));
+        tokens.insert(command[2].as_str().unwrap().to_owned());
+        if name == "private-master-2" {
+            let [first, second] = ["private-master-0", "private-master-1"].map(|peer| account.belongings(peer).0);
+            assert_eq!(config["runcmd"][1], json!(["peers", first, second]));
         }
     }
     assert_eq!(tokens.len(), 1);
     account.project.run("check -v").exits(0).never_says(tokens.first().unwrap());
+}
+
+#[test]
+fn the_examples_with_kubernetes_are_valid() {
+    for example in [
+        "examples/kubernetes/cluster.yaml",
+        "examples/kubernetes/lone-master.yaml",
+        "examples/kubernetes/own/cluster.yaml",
+    ] {
+        let project = Project::example(first_engine(), example);
+        project.copy("examples/kubernetes/own/templates", "templates");
+        project.run("validate").exits(0);
+    }
 }
