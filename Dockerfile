@@ -8,7 +8,7 @@ ARG ENGINE_IMAGE=hashicorp/terraform:1.15.5
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin hullctl
+RUN cargo build --profile dist --locked --bin hullctl
 
 FROM ${ENGINE_IMAGE} AS engine
 
@@ -36,7 +36,7 @@ RUN for plugin in ${PLUGINS}; do \
 
 FROM base
 COPY --from=plugins /plugins/.terraform/providers /usr/share/terraform/plugins
-COPY --from=build /source/target/release/hullctl /usr/local/bin/hullctl
+COPY --from=build /source/target/dist/hullctl /usr/local/bin/hullctl
 # Gardener's own client mounts no volumes, so the worker's folders must be writable here, for any user in group 0 too.
 RUN printf 'provider_installation {\n  filesystem_mirror { path = "/usr/share/terraform/plugins" }\n}\n' >/etc/engine.tfrc \
  && ln -s /usr/local/bin/hullctl /terraformer \

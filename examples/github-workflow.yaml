@@ -1,6 +1,7 @@
 # Copy this to .github/workflows/ in the repository that holds cluster.yaml, whose `state.store` must be a shared one.
 # It needs these repository variables:
-#   HULLCTL_GIT_URL, HULLCTL_REV   where hullctl is built from
+#   HULLCTL_RELEASE_URL            the folder that has a release's files: https://HOST/OWNER/NAME/releases/download/TAG
+#   HULLCTL_SHA256                 the checksum of hullctl-linux-amd64.tar.gz, from that release's SHA256SUMS
 #   AWS_REGION
 #   AWS_READ_ROLE                  reads the cloud and the store
 #   AWS_WRITE_ROLE                 changes them; let only the environment `cluster` assume it
@@ -30,19 +31,18 @@ jobs:
       - &checkout
         uses: actions/checkout@v4
         with: {persist-credentials: false}
-      - &cache
-        id: cache
-        uses: actions/cache@v4
-        with:
-          path: ~/.cargo/bin/hullctl
-          key: hullctl-${{ runner.os }}-${{ vars.HULLCTL_REV }}
       - &install
         name: Install hullctl
-        if: steps.cache.outputs.cache-hit != 'true'
         env:
-          URL: ${{ vars.HULLCTL_GIT_URL }}
-          REV: ${{ vars.HULLCTL_REV }}
-        run: cargo install --locked --git "$URL" --rev "$REV" hullctl
+          URL: ${{ vars.HULLCTL_RELEASE_URL }}
+          SHA256: ${{ vars.HULLCTL_SHA256 }}
+        run: |
+          mkdir "$RUNNER_TEMP/hullctl"
+          cd "$RUNNER_TEMP/hullctl"
+          curl --fail --silent --show-error --location --retry 3 --output archive "$URL/hullctl-linux-amd64.tar.gz"
+          sha256sum --check <<<"$SHA256  archive"
+          tar -xzf archive hullctl
+          pwd >>"$GITHUB_PATH"
       - uses: aws-actions/configure-aws-credentials@v4
         with:
           aws-region: ${{ vars.AWS_REGION }}
@@ -71,7 +71,6 @@ jobs:
     concurrency: {group: converge, cancel-in-progress: false}
     steps:
       - *checkout
-      - *cache
       - *install
       - uses: aws-actions/configure-aws-credentials@v4
         with:
