@@ -14,7 +14,7 @@ use super::job::SavedPlan;
 use super::module::Module;
 use super::process::{self, Stakes, Transcript};
 use super::workdir::{Contents, Visit, WorkDir, remove_states};
-use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State, errored};
+use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State, errored, zip};
 use crate::error::{Code, Coded};
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -252,16 +252,6 @@ impl Driver {
 
 /// What the plan found in the cloud. A saved plan is an archive that has it, also when there is nothing to change.
 fn refreshed_state(plan_file: &Path) -> Result<State> {
-    let read = || {
-        let archive = rawzip::ZipArchive::from_slice(std::fs::read(plan_file)?)?;
-        let mut entries = archive.entries();
-        while let Some(entry) = entries.next_entry()? {
-            if entry.file_path().as_ref() == b"tfstate" {
-                let packed = archive.get_entry(entry.wayfinder())?;
-                return State::parse(std::io::read_to_string(flate2::read::DeflateDecoder::new(packed.data()))?);
-            }
-        }
-        anyhow::bail!("the archive has no entry `tfstate`")
-    };
+    let read = || State::parse(std::io::read_to_string(zip::entry(&std::fs::read(plan_file)?, "tfstate")?)?);
     read().context("can't read the refreshed state from the engine's plan")
 }

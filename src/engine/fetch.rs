@@ -1,6 +1,7 @@
 //! Downloading OpenTofu, for a computer that has no engine.
 
 use std::fs::Permissions;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use flate2::read::GzDecoder;
 use tempfile::NamedTempFile;
 use url::{Host, Url};
 
-use super::Kind;
+use super::{Kind, zip};
 use crate::error::{Code, OrCode, fail};
 use crate::files::{Folders, create_folder, digest};
 
@@ -29,23 +30,33 @@ pub struct Download {
     pub agreed: bool,
 }
 
-/// The name of the release's archive for this computer.
-pub fn archive_name() -> Result<String> {
+/// This computer's name in the release, and the SHA-256 of its ZIP archive. The checksums go with [`VERSION`]; they
+/// are those in `opentofu.hcl` of github.com/cashapp/hermit-packages.
+fn platform() -> Result<(&'static str, &'static str)> {
     use std::env::consts::{ARCH, OS};
-    let (os, arch) = match (OS, ARCH) {
-        ("linux", "x86_64") => ("linux", "amd64"),
-        ("linux", "aarch64") => ("linux", "arm64"),
-        ("macos", "x86_64") => ("darwin", "amd64"),
-        ("macos", "aarch64") => ("darwin", "arm64"),
+    Ok(match (OS, ARCH) {
+        ("linux", "x86_64") => ("linux_amd64", "901121681e751574d739de5208cad059eddf9bd739b575745cf9e3c961b28a13"),
+        ("linux", "aarch64") => ("linux_arm64", "1b79f8fe3cbf7ac0540507bb6bd0ecab1675c78393bbf492867eaabb79840eec"),
+        ("macos", "x86_64") => ("darwin_amd64", "511d2b9953971b686eea76e86b316e80b7187ad467edfc7e08f7ab05c225b075"),
+        ("macos", "aarch64") => ("darwin_arm64", "ce81702643dcdea497259b4de4639d9ee73746560683b9d2b778aae8f7d62827"),
         _ => fail!(InvalidInput, "hullctl can't download OpenTofu for {OS} on {ARCH}. Install it yourself."),
-    };
-    Ok(format!("tofu_{VERSION}_{os}_{arch}.tar.gz"))
+    })
 }
 
-/// Puts `tofu` among the fetched engines, whole or not at all. The archive must match the release's `SHA256SUMS`, which
-/// comes from the same mirror: that catches damage, but the mirror itself has to be trusted.
+/// The name of the archive that a mirror serves for this computer.
+pub fn archive_name() -> Result<String> {
+    Ok(format!("tofu_{VERSION}_{}.tar.gz", platform()?.0))
+}
+
+/// Puts `tofu` among the fetched engines, whole or not at all. The archive from [`RELEASES`] must match the checksum
+/// that hullctl holds. Another mirror is trusted: its archive must match its own `SHA256SUMS`, which catches damage.
 pub async fn fetch(mirror: &str, folders: &Folders) -> Result<()> {
-    let (mirror, name) = (parse_mirror(mirror)?, archive_name()?);
+    let pinned = (mirror.trim_end_matches('/') == RELEASES).then_some(platform()?.1);
+    fetch_into(&folders.fetched_engines(), mirror, pinned).await
+}
+
+async fn fetch_into(folder: &Path, mirror: &str, pinned: Option<&str>) -> Result<()> {
+    let mirror = parse_mirror(mirror)?;
     let origin = mirror.origin().ascii_serialization();
     tracing::info!("Downloading OpenTofu {VERSION} from {origin}.");
     crate::system::install_tls_provider();
@@ -58,10 +69,15 @@ pub async fn fetch(mirror: &str, folders: &Folders) -> Result<()> {
             .with_context(|| format!("can't download {file} from {origin}"))
             .or_code(Code::Network)
     };
-    let sums_name = format!("tofu_{VERSION}_SHA256SUMS");
-    let sums = get(&sums_name).await?;
-    let Some(expected) = checksum_of(&name, &String::from_utf8_lossy(&sums)) else {
-        fail!(Refused, "{sums_name} from {origin} has no checksum for {name}. Check --engine-mirror.");
+    let (name, expected) = match pinned {
+        Some(checksum) => (format!("tofu_{VERSION}_{}.zip", platform()?.0), checksum.to_owned()),
+        None => {
+            let (name, sums_name) = (archive_name()?, format!("tofu_{VERSION}_SHA256SUMS"));
+            let Some(checksum) = checksum_of(&name, &String::from_utf8_lossy(&get(&sums_name).await?)) else {
+                fail!(Refused, "{sums_name} from {origin} has no checksum for {name}. Check --engine-mirror.");
+            };
+            (name, checksum)
+        }
     };
     let archive = get(&name).await?;
     let found = digest(&archive);
@@ -71,11 +87,11 @@ pub async fn fetch(mirror: &str, folders: &Folders) -> Result<()> {
             "{name} from {origin} has the checksum {found}, and should have {expected}. Nothing was installed."
         );
     }
-    let folder = folders.fetched_engines();
-    tokio::task::spawn_blocking(move || install(&archive, &folder))
+    let (unpack, into) = (if pinned.is_some() { unpack_zip } else { unpack_tar }, folder.to_owned());
+    tokio::task::spawn_blocking(move || unpack(&archive, &into))
         .await?
         .with_context(|| format!("can't unpack {name}"))?;
-    tracing::info!("Its checksum is right. It is kept in {}.", folders.fetched_engines().display());
+    tracing::info!("Its checksum is right. It is kept in {}.", folder.display());
     Ok(())
 }
 
@@ -107,25 +123,71 @@ fn checksum_of(name: &str, sums: &str) -> Option<String> {
     entries.find(|(_, file)| file.trim_matches([' ', '*']) == name).map(|(sum, _)| sum.to_lowercase())
 }
 
-fn install(archive: &[u8], folder: &Path) -> Result<()> {
-    let program = Path::new(Kind::Tofu.program());
+fn unpack_zip(archive: &[u8], folder: &Path) -> Result<()> {
+    install(zip::entry(archive, Kind::Tofu.program())?, folder)
+}
+
+fn unpack_tar(archive: &[u8], folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
-        let mut entry = entry?;
-        if entry.path()? == program && entry.header().entry_type().is_file() {
-            create_folder(folder)?;
-            let mut file = NamedTempFile::new_in(folder)?;
-            std::io::copy(&mut entry, &mut file)?;
-            file.as_file().set_permissions(Permissions::from_mode(0o700))?;
-            file.as_file().sync_all()?;
-            return Ok(file.into_temp_path().persist(folder.join(program))?);
+        let entry = entry?;
+        if entry.path()? == Path::new(Kind::Tofu.program()) && entry.header().entry_type().is_file() {
+            return install(entry, folder);
         }
     }
     bail!("it holds no file `tofu`")
 }
 
+fn install(mut program: impl Read, folder: &Path) -> Result<()> {
+    create_folder(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    std::io::copy(&mut program, &mut file)?;
+    file.as_file().set_permissions(Permissions::from_mode(0o700))?;
+    file.as_file().sync_all()?;
+    Ok(file.into_temp_path().persist(folder.join(Kind::Tofu.program()))?)
+}
+
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
     use super::*;
+
+    fn zip_of(files: &[(&str, &str)]) -> Result<Vec<u8>> {
+        let mut archive = rawzip::ZipArchiveWriter::new(Vec::new());
+        for (name, text) in files {
+            let (mut entry, config) =
+                archive.new_file(*name).compression_method(rawzip::CompressionMethod::DEFLATE).start()?;
+            let mut writer = config.wrap(flate2::write::DeflateEncoder::new(&mut entry, Default::default()));
+            std::io::copy(&mut text.as_bytes(), &mut writer)?;
+            let (encoder, descriptor) = writer.finish()?;
+            encoder.finish()?;
+            entry.finish(descriptor)?;
+        }
+        Ok(archive.finish()?)
+    }
+
+    /// The URL of a server on loopback that answers one request with `body`.
+    async fn serve_once(body: Vec<u8>) -> String {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while lines.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+            let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+            lines.get_mut().write_all(&[head.into_bytes(), body].concat()).await.unwrap();
+        });
+        url
+    }
+
+    #[tokio::test]
+    async fn only_the_archive_with_the_pinned_checksum_is_installed() {
+        let [genuine, other] = ["genuine", "other"].map(|text| zip_of(&[("LICENSE", ""), ("tofu", text)]).unwrap());
+        let (folder, pinned) = (tempfile::tempdir().unwrap(), digest(&genuine));
+        let refusal = fetch_into(folder.path(), &serve_once(other).await, Some(&pinned)).await.unwrap_err();
+        assert_eq!((Code::of(&refusal), folder.path().read_dir().unwrap().count()), (Code::Refused, 0));
+        fetch_into(folder.path(), &serve_once(genuine).await, Some(&pinned)).await.unwrap();
+        assert_eq!(std::fs::read_to_string(folder.path().join("tofu")).unwrap(), "genuine");
+    }
 
     #[test]
     fn a_mirror_needs_tls_unless_it_is_on_loopback() {

@@ -29,6 +29,7 @@ mod transcript;
 mod value;
 mod workdir;
 mod workplace;
+mod zip;
 
 pub use binary::{Engine, Kind, NotInstalled};
 pub use commands::{STATE_FILE, Turn};
