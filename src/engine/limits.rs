@@ -1,5 +1,6 @@
 //! How many engines run at once.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -21,11 +22,12 @@ const MEBIBYTE: u64 = 1 << 20;
 const SPARE_TIME_BELOW: f32 = 85.0;
 
 impl Limits {
-    /// What fits this computer's cores and memory, or its container's.
+    /// What fits this computer's cores and memory, or its control group's.
     pub fn fitting(provider_host: bool) -> Self {
         let mut system = System::new();
         system.refresh_memory();
-        let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+        let own_groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let memory = memory_limits(&own_groups, Path::new("/sys/fs/cgroup")).fold(system.total_memory(), u64::min);
         // An engine with its share of a plugin, or with one of its own; measured with the AWS plugin.
         let each = if provider_host { 70 } else { 700 } * MEBIBYTE;
         let fit = usize::try_from(memory / 4 * 3 / each).unwrap_or(usize::MAX).clamp(1, 128);
@@ -37,6 +39,20 @@ impl Limits {
     pub fn both(limit: usize) -> Self {
         Self { plans: limit, most_plans: limit, applies: limit }
     }
+}
+
+/// The limits of the control groups in `own_groups`, and of all above them. `sysinfo` reads only the topmost, which is
+/// a container's and never a service's.
+fn memory_limits(own_groups: &str, mount: &Path) -> impl Iterator<Item = u64> {
+    let files = own_groups.lines().flat_map(move |line| {
+        let (top, group, name) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => (mount.to_owned(), group, "memory.max"),
+            [_, "memory", group] => (mount.join("memory"), group, "memory.limit_in_bytes"),
+            _ => return Vec::new(),
+        };
+        Path::new(group.trim_start_matches('/')).ancestors().map(|group| top.join(group).join(name)).collect()
+    });
+    files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
 }
 
 /// Lets more plans in while they wait for the cloud, and fewer once the cloud throttles.
@@ -103,6 +119,28 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+
+    #[test]
+    fn the_memory_limits_are_those_of_the_own_group_and_of_all_above_it() {
+        let mount = tempfile::tempdir().unwrap();
+        for (name, limit) in [
+            ("memory.max", "9\n"),
+            ("slice/memory.max", "4\n"),
+            ("slice/own/memory.max", "max\n"),
+            ("slice/other/memory.max", "1\n"),
+            ("memory/memory.limit_in_bytes", "8\n"),
+            ("memory/own/memory.limit_in_bytes", "5\n"),
+        ] {
+            let path = mount.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, limit).unwrap();
+        }
+        let limits = |own_groups| memory_limits(own_groups, mount.path()).collect::<Vec<_>>();
+        assert_eq!(limits("0::/slice/own\n"), [4, 9]);
+        assert_eq!(limits("4:memory:/own\n3:cpu:/slice/other\n"), [5, 8]);
+        // A container may have its own group mounted at the top, under the host's name for it.
+        assert_eq!(limits("4:memory:/containers/one\n"), [8]);
+    }
 
     #[tokio::test]
     async fn a_narrowed_gate_lets_nobody_in_until_enough_have_left() {
