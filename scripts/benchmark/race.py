@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .cloud import Cloud
-from .contenders import CORES, Contender, Hullctl, SingleState, Terragrunt, Verb, Workload
+from .contenders import CORES, Contender, Hullctl, SingleState, Terragrunt, Unguarded, Verb, Workload
 from .link import BURST, REFILL_PER_SECOND
 from .measure import Cost, Failure
 
@@ -31,6 +31,9 @@ class Race:
         for contender in self.contenders:
             contender.warm()
             self.time("bootstrap", contender, partial(self.change, "bootstrap"))
+        for contender in self.only(Hullctl) + self.only(Unguarded):
+            # The first check initialises the module of the batches.
+            contender.do("check")
         if "check" in scenarios or "converge" in scenarios:
             self.unchanged("converge" in scenarios)
         if "throttled" in scenarios:

@@ -180,12 +180,15 @@ impl Driver {
         }
         // A run makes little garbage. Plugins and provisioners must not inherit this.
         let starts_no_plugin = matches!(attached, Some(Ok(()))) || module.manifest.plugins.is_empty();
-        match purpose {
-            Purpose::Plan if starts_no_plugin => _ = command.env("GOGC", "off").env("GOMEMLIMIT", "256MiB"),
-            Purpose::Apply if starts_no_plugin && !module.manifest.words.contains("provisioner") => {
-                command.env("GOGC", "400");
-            }
-            _ => {}
+        let starts_nothing =
+            starts_no_plugin && (purpose == Purpose::Plan || !module.manifest.words.contains("provisioner"));
+        if starts_nothing {
+            match purpose {
+                Purpose::Plan => command.env("GOGC", "off").env("GOMEMLIMIT", "256MiB"),
+                Purpose::Apply => command.env("GOGC", "400"),
+            };
+            // Only a batch has work for several threads. Idle ones cost a fifth of an engine's start.
+            command.envs(job.reading.requests_at_once.is_none().then_some(("GOMAXPROCS", "1")));
         }
         command
     }

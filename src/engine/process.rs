@@ -22,6 +22,8 @@ const STDOUT: &str = "stdout";
 const STDERR: &str = "stderr";
 const STDERR_KEPT: u64 = 1 << 20;
 const FOLLOW_EVERY: Duration = Duration::from_millis(25);
+/// The pause grows to this while an engine is silent: a hundred applies may all be waiting for the cloud.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// How long an interrupted engine that changes nothing may take to end.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -48,10 +50,13 @@ pub async fn run(
     let files = (File::open(folder.join(STDOUT))?, File::open(folder.join(STDERR))?);
     let (mut stream, mut events) = (Follower::new(&files.0), Vec::new());
     let mut ended = std::pin::pin!(supervise(&mut child, stakes, stop));
+    let mut pause = FOLLOW_EVERY;
     let status = loop {
-        let status = tokio::time::timeout(FOLLOW_EVERY, &mut ended).await;
+        let status = tokio::time::timeout(pause, &mut ended).await;
+        pause = LONGEST_PAUSE.min(pause + FOLLOW_EVERY);
         // The engine is not to be abandoned over a failed read.
         let _ = stream.events(|event| {
+            pause = FOLLOW_EVERY;
             on_event(&event);
             events.extend(Some(event).filter(is_worth_keeping));
         });

@@ -91,9 +91,9 @@ impl Launcher {
             command.env(format!("TF_LOG_{logger}"), "off");
         }
         command.env_remove("TF_LOG");
-        // By default a large plugin spends a quarter of its start on collecting garbage. This costs it 5% more memory.
+        // By default a large plugin spends a quarter of its start on collecting garbage.
         if std::env::var_os("GOGC").is_none() {
-            command.env("GOGC", "200");
+            command.env("GOGC", "150");
         }
         command
     }
