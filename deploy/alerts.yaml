@@ -41,3 +41,10 @@ groups:
         annotations:
           summary: "{{ $labels.unit }} has differed from the cluster file for an hour."
           description: "`hullctl check` shows how, and `hullctl converge` mends it."
+
+      - alert: HullctlCertificatesExpire
+        expr: hullctl_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: The masters' certificates of {{ $labels.instance }} expire within 30 days.
+          description: "`hullctl converge` renews them."

@@ -123,6 +123,11 @@ impl Keys {
         self.0.iter().map(|key| key.public.clone()).collect()
     }
 
+    /// Opens what a [`Keyring`] with one of these among its recipients has encrypted.
+    pub(crate) fn decrypt(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        gzip::decompress(&decrypt(&self.0, bytes).ok()?).ok()
+    }
+
     /// What to tell an operator for whom these are not the right keys.
     pub(crate) fn advice(&self) -> String {
         let given = match self.recipients() {

@@ -42,6 +42,10 @@ pub enum Code {
     /// A resource may exist that is in no state.
     NeedsRecovery,
     Hook,
+    /// A machine can't be reached over SSH.
+    Ssh,
+    /// A step of installing or keeping Kubernetes failed.
+    Kubernetes,
     NotReady,
     Timeout,
     Interrupted,
@@ -164,7 +168,9 @@ impl Code {
             Self::ResourcesDepleted => "Choose another machine type or zone, or run the command again later.",
             Self::ConfigurationProblem => "Correct the cluster file or the templates, then run the command again.",
             Self::CloudUnavailable | Self::Network => "Run the command again when the cloud can be reached.",
-            Self::Engine | Self::Hook => "Mend the cause, then run the same command again: it resumes.",
+            Self::Engine | Self::Hook | Self::Ssh | Self::Kubernetes => {
+                "Mend the cause, then run the same command again: it resumes."
+            }
             Self::Timeout => "Run the same command again, with a longer --timeout if need be: it resumes.",
             Self::Interrupted => "Run the same command again: it resumes.",
             _ => return None,

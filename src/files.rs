@@ -43,6 +43,11 @@ impl Folders {
         self.work.join("applies").join(cluster_uuid)
     }
 
+    /// Those that hullctl takes of a cluster's etcd, ahead of risky changes.
+    pub(crate) fn backups(&self, cluster_uuid: &str) -> PathBuf {
+        self.work.join("backups").join(cluster_uuid)
+    }
+
     /// Has a folder for each cluster, in which its engines run.
     pub(crate) fn working(&self) -> PathBuf {
         self.work.join("modules")

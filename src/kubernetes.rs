@@ -56,3 +56,20 @@ fn is_absent(error: &KubeconfigError) -> bool {
         other => matches!(other, KubeconfigError::FindPath),
     }
 }
+
+/// A client for a kubeconfig of hullctl's own, whose server is on loopback and so behind no proxy.
+pub(crate) async fn tunnelled(kubeconfig: serde_json::Value) -> Result<Client> {
+    crate::system::install_tls_provider();
+    let mut config = select(serde_json::from_value(kubeconfig)?, None).await?;
+    (config.proxy_url, config.connect_timeout) = (None, Some(CONNECT_TIMEOUT));
+    for_rolls(config)
+}
+
+/// A client for a cluster whose machines are being changed.
+pub(crate) fn for_rolls(mut config: Config) -> Result<Client> {
+    // kube would repeat for minutes the 429 by which a budget refuses an eviction, and hide the reason.
+    config.default_retry = false;
+    // The machine that serves the API may be the one that was just stopped.
+    config.read_timeout = Some(Duration::from_secs(30));
+    Client::try_from(config).context("can't make a Kubernetes client")
+}

@@ -1,4 +1,4 @@
-//! Builds and keeps the machines under a Kubernetes cluster by driving Terraform or OpenTofu.
+//! Builds and keeps a Kubernetes cluster by driving Terraform or OpenTofu.
 
 pub mod cli;
 pub mod config;
@@ -7,6 +7,7 @@ pub mod engine;
 pub mod error;
 pub mod files;
 mod gzip;
+mod kubeadm;
 pub mod kubernetes;
 mod logs;
 pub mod operation;

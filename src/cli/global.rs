@@ -168,10 +168,20 @@ impl App {
         self.session(&self.text()?.address()?).await
     }
 
+    /// Loaded, for a command that only reads the store, and leaves signals to the program that it runs.
+    pub async fn reading_session(&self) -> Result<Session> {
+        let session = Session::open(&self.in_named_store(&self.text()?.address()?)?).await?;
+        session.ledger.load().await?;
+        Ok(session)
+    }
+
+    fn in_named_store(&self, address: &Address) -> Result<Address> {
+        let store = self.global.state.as_deref().map(|url| store_url(url, "--state")).transpose()?;
+        Ok(Address { store: store.map_or(address.store.clone(), |url| url.to_string()), ..address.clone() })
+    }
+
     pub async fn session(&self, address: &Address) -> Result<Session> {
-        let global = &self.global;
-        let store = global.state.as_deref().map(|url| store_url(url, "--state")).transpose()?;
-        let address = Address { store: store.map_or(address.store.clone(), |url| url.to_string()), ..address.clone() };
+        let (global, address) = (&self.global, self.in_named_store(address)?);
         let mut session = Session::open(&address).await?;
         let hosted = global.provider_host == Switch::On;
         session.operator = self.terminal.clone();

@@ -5,15 +5,20 @@ mod check;
 mod completions;
 mod converge;
 mod destroy;
+mod etcd;
 mod exec;
 mod executor_pod;
 mod flags;
+mod foreground;
 mod global;
 mod init;
 mod inventory;
+mod kubeconfig;
+mod kubectl;
 mod output;
 mod provider_host;
 mod schema;
+mod ssh;
 mod state;
 mod status;
 mod templates;
@@ -34,7 +39,7 @@ use self::global::{App, FILE, Format, Global};
 pub use self::provider_host::enable_provider_host;
 use crate::error::{Coded, fail};
 
-/// Builds and keeps the machines under a Kubernetes cluster, by driving Terraform or OpenTofu with one state for the
+/// Builds and keeps a Kubernetes cluster, by driving Terraform or OpenTofu with one state for the
 /// network and one for each node.
 #[derive(Parser)]
 #[command(name = "hullctl", version, after_help = AFTER_HELP, max_term_width = 110)]
@@ -64,6 +69,10 @@ enum Command {
     Destroy(destroy::Args),
     Status(status::Args),
     Output(output::Args),
+    Kubeconfig(kubeconfig::Args),
+    Kubectl(kubectl::Args),
+    Ssh(ssh::Args),
+    Etcd(etcd::Args),
     Watch(watch::Args),
     State(state::Args),
     Exec(exec::Args),
@@ -92,6 +101,10 @@ impl Command {
             Self::Check(args) => args.run(app).await,
             Self::Destroy(args) => args.run(app).await,
             Self::Output(args) => args.run(app).await,
+            Self::Kubeconfig(args) => args.run(app).await,
+            Self::Kubectl(args) => args.run(app).await,
+            Self::Ssh(args) => args.run(app).await,
+            Self::Etcd(args) => args.run(app).await,
             Self::State(args) => args.run(app).await,
             Self::Exec(args) => args.run(app).await,
             Self::Unlock(args) => args.run(app).await,

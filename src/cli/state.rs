@@ -119,7 +119,8 @@ impl Args {
             Command::Migrate { to, replacing } => {
                 let target = store_url(&to, "--to")?;
                 if let Ok(cluster) = text.cluster() {
-                    state::check_outside(&target.to_string(), &cluster, "Name another.").await?;
+                    session.ledger.load().await?;
+                    state::check_outside(&target.to_string(), &cluster, &session.ledger, "Name another.").await?;
                 }
                 state::migrate(&replacing.on(session), target.open().await?).await?;
                 let next = "Set `state.store` to that wherever hullctl runs; it can't be among `state.mirrors` too.";

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use anyhow::Result;
 use console::Style;
 use jiff::Timestamp;
@@ -5,11 +7,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::global::App;
-use super::ui::{OUTDATED, Text, counted, listed};
+use super::ui::{OUTDATED, Text, certificates, counted, listed};
 use crate::config::{BASE, Cluster};
 use crate::engine::Kind;
+use crate::error::Coded;
 use crate::operation::{nodes_in_order, outdated_nodes};
-use crate::store::{Holder, Ledger, Life, MachineCondition, NodeRecord, StoredUnit};
+use crate::schedule::KubernetesVersion;
+use crate::store::{Holder, KubernetesRecord, Ledger, Life, MachineCondition, NodeRecord, StoredUnit};
 
 const UNKNOWN_LOCK: &str = "lock";
 const PRESENT: &str = "present";
@@ -37,6 +41,9 @@ struct Status {
     mirror_of: Option<String>,
     life: Life,
     protect: bool,
+    /// There if hullctl installs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kubernetes: Option<Kubernetes>,
     lock: Option<Holder>,
     base_changed_at: Option<Timestamp>,
     nodes: Vec<Node>,
@@ -60,6 +67,14 @@ struct Node {
     internal_ip: Option<Value>,
     ssh_address: Option<Value>,
     changed_at: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Kubernetes {
+    /// The control plane's. `None` until its first master is set up.
+    version: Option<KubernetesVersion>,
+    certificates_expire_at: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -91,6 +106,16 @@ impl Status {
             let message = "The bootstrap has not finished. `hullctl bootstrap` resumes it.".to_owned();
             unfinished.push(Unfinished { unit: None, kind: "bootstrap", message });
         }
+        let installed = ledger.kubernetes();
+        unfinished.extend(kubernetes_work_left(&installed).map(|(kind, message)| Unfinished {
+            unit: None,
+            kind,
+            message,
+        }));
+        let kubernetes = record.kubernetes.and(installed.ok()).map(|installed| Kubernetes {
+            version: installed.control_plane.as_ref().map(|control_plane| control_plane.version),
+            certificates_expire_at: installed.certificates.values().min().copied(),
+        });
         for (name, unit) in [(BASE, &base)].into_iter().chain(nodes.iter().map(|(name, _, unit)| (name.as_str(), unit)))
         {
             let found = work_left(name, unit, lock.is_some()).into_iter();
@@ -106,6 +131,7 @@ impl Status {
             mirror_of: ledger.mirror_of(),
             life: record.life,
             protect: record.protect,
+            kubernetes,
             lock,
             base_changed_at: changed_at(&base),
             nodes: nodes.into_iter().map(|(name, node, unit)| Node::new(name, node, &unit)).collect(),
@@ -127,6 +153,12 @@ impl Status {
             Some(holder) => text.styled(Style::new().yellow(), format!("Lock:  {holder}")),
             None if self.unfinished.iter().any(|one| one.kind == UNKNOWN_LOCK) => text.line("Lock:  unknown"),
             None => text.line("Lock:  free"),
+        }
+        if let Some(Kubernetes { version: Some(version), certificates_expire_at }) = &self.kubernetes {
+            text.line(
+                format!("Kubernetes {version}. {}", certificates_expire_at.map(certificates).unwrap_or_default())
+                    .trim_end(),
+            );
         }
         if self.protect {
             text.line("Protected: `destroy` is refused.");
@@ -209,6 +241,18 @@ fn ago(then: Timestamp) -> String {
     }
 }
 
+fn kubernetes_work_left(record: &Result<Arc<KubernetesRecord>, Coded>) -> Option<(&'static str, String)> {
+    match record.as_deref() {
+        Err(error) => Some(("unreadable", error.message.clone())),
+        Ok(KubernetesRecord { is_restoring: true, .. }) => {
+            Some(("restore", "A restore has not finished. Run `hullctl etcd restore FILE` again.".to_owned()))
+        }
+        Ok(KubernetesRecord { upgrading_to, .. }) => upgrading_to.map(|version| {
+            ("upgrade", format!("The upgrade to {version} has not finished. `hullctl converge` resumes it."))
+        }),
+    }
+}
+
 /// Each with its kind. What a run that holds the lock has begun is not known to have failed.
 fn work_left(name: &str, unit: &StoredUnit, is_locked: bool) -> Vec<(&'static str, String)> {
     let trouble = unit.check_usable(name).err().map(|error| error.message);
@@ -226,6 +270,9 @@ fn work_left(name: &str, unit: &StoredUnit, is_locked: bool) -> Vec<(&'static st
         _ => Vec::new(),
     };
     let hooks = |action| format!("the hooks of its last change ({action}) have not finished. The next run calls them.");
+    if unit.node().is_some_and(|node| node.surge) {
+        left.push(("surge", "it is a roll's extra node, which the next converge deletes.".to_owned()));
+    }
     left.extend(unit.owed().map(|owed| ("hooks", hooks(owed.action))));
     left
 }

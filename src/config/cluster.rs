@@ -9,7 +9,8 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 
 use super::{
-    CloudConfig, EncryptionSection, ExecutorSection, HooksSection, KubernetesSection, NodeTemplate, Provider, Step,
+    CloudConfig, EncryptionSection, ExecutorSection, HooksSection, KubernetesSection, KubernetesSpec, NodeTemplate,
+    Provider, Step,
 };
 use crate::encryption::Recipients;
 use crate::engine::ModuleSource;
@@ -30,6 +31,8 @@ pub struct Address {
     pub mirrors: Vec<String>,
     /// What the file asks for. How objects are written is up to the store, which records its own.
     pub encryption: Option<EncryptionSection>,
+    /// The file says `encryption: none`.
+    pub declines_encryption: bool,
     pub executor: Option<ExecutorSection>,
     /// The file says `protect: true`, whether or not the store has recorded that yet.
     pub protect: bool,
@@ -74,6 +77,8 @@ pub struct Cluster {
     pub hooks: HooksSection,
     pub hook_timeout: Duration,
     pub kubernetes: Option<KubernetesSection>,
+    /// What that section asks hullctl to install, if it has a version.
+    pub install: Option<Arc<KubernetesSpec>>,
     /// One for each step that a group uses, and the base's.
     pub modules: BTreeMap<Step, Arc<ModuleSource>>,
     /// The provider's module that starts a machine which is off.
@@ -93,6 +98,7 @@ pub struct Group {
     /// The zones that its nodes may be in.
     pub zones: Vec<String>,
     pub max_unavailable: usize,
+    pub max_surge: usize,
     pub cloud_config: Option<CloudConfig>,
     pub node_template: NodeTemplate,
 }

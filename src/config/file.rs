@@ -12,7 +12,7 @@ use super::NodeTemplate;
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
-/// The machines under one Kubernetes cluster.
+/// One Kubernetes cluster, and its machines.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(title = "hullctl cluster")]
@@ -59,7 +59,7 @@ pub(super) struct ClusterFile {
     /// Where states are kept.
     #[serde(rename = "state", default)]
     _state: StateSection,
-    /// This cluster's own API, for readiness and drain.
+    /// The Kubernetes that hullctl installs; or the API of one that it doesn't, for readiness and drain.
     pub kubernetes: Option<KubernetesSection>,
     /// The Pods that run the engine under `--executor kubernetes`.
     #[serde(rename = "executor")]
@@ -91,9 +91,12 @@ pub(super) struct GroupSection {
     #[serde(default)]
     #[schemars(extend("uniqueItems" = true))]
     pub zones: Vec<String>,
-    /// How many nodes a roll may have out of service at once; by default one.
-    #[schemars(range(min = 1, max = 5000))]
+    /// How many nodes a roll may have out of service at once; by default one, or none with `maxSurge`.
+    #[schemars(range(max = 5000))]
     pub max_unavailable: Option<u32>,
+    /// How many extra nodes a roll makes first and deletes last; by default none.
+    #[schemars(range(max = 5000))]
+    pub max_surge: Option<u32>,
     /// A Jinja template for a new machine's user data, as text or as `!file PATH`.
     pub cloud_config: Option<String>,
     #[serde(default)]
@@ -115,6 +118,12 @@ pub struct HooksSection {
     pub timeout: Option<String>,
 }
 
+impl HooksSection {
+    pub(crate) fn is_set(&self) -> bool {
+        [&self.before, &self.ready, &self.after].iter().any(|command| command.is_some())
+    }
+}
+
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct StateSection {
@@ -123,8 +132,9 @@ pub(super) struct StateSection {
     /// More stores, each of which gets a copy of every write.
     #[serde(default)]
     pub mirrors: Vec<String>,
-    /// Encrypts the store and its mirrors.
-    pub encryption: Option<EncryptionSection>,
+    /// It encrypts the store and its mirrors. `none` lets a shared store hold a Kubernetes cluster's keys unencrypted.
+    #[schemars(with = "Option<EncryptionSection>", extend("type" = ["object", "string", "null"], "pattern" = "^none$"))]
+    pub encryption: Option<Encryption>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -135,10 +145,39 @@ pub struct EncryptionSection {
     pub recipients: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Encryption {
+    /// The word `none`.
+    Declined(String),
+    Age(EncryptionSection),
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct KubernetesSection {
-    /// The path of a kubeconfig; by default the one that kubectl uses.
+    /// The release that hullctl installs and keeps, such as 1.34.3. Without it, hullctl makes machines only.
+    #[schemars(extend("type" = ["string", "number", "null"]))]
+    pub version: Option<String>,
+    /// The Pod network: `flannel` by default, or `none` if `manifests` brings another.
+    #[schemars(extend("enum" = ["flannel", "none", null]))]
+    pub network: Option<String>,
+    /// The Pods' addresses, of which each node gets a /24; by default 10.244.0.0/16. It can't change.
+    #[schemars(extend("format" = "cidr"))]
+    pub pod_cidr: Option<String>,
+    /// The Services' addresses; by default 10.96.0.0/12. It can't change.
+    #[schemars(extend("format" = "cidr"))]
+    pub service_cidr: Option<String>,
+    /// The URL below which `vX.Y.Z/bin/linux/ARCH/NAME` and `NAME.sha256` are; by default https://dl.k8s.io/release.
+    pub downloads: Option<String>,
+    /// It is a mirror that serves every image, the network's too, such as `registry.example.com/k8s`.
+    #[schemars(pattern("^[A-Za-z0-9][A-Za-z0-9._:-]*(/[a-z0-9._-]+)*$"))]
+    pub image_repository: Option<String>,
+    /// Files or folders of Kubernetes objects, which are applied and kept so.
+    pub manifests: Option<Vec<PathBuf>>,
+    /// kubeadm's and the kubelet's own documents, as text or as `!file PATH`. They are merged over hullctl's.
+    pub kubeadm: Option<String>,
+    /// For a cluster that hullctl doesn't install: the path of a kubeconfig; by default the one that kubectl uses.
     pub kubeconfig: Option<PathBuf>,
     /// A context within it; by default its current one.
     pub context: Option<String>,
@@ -184,7 +223,7 @@ pub(super) fn schema() -> Value {
     let masters = &mut schema["properties"]["masterNodeGroup"]["properties"];
     masters["replicas"]["minimum"] = json!(1);
     if let Some(masters) = masters.as_object_mut() {
-        masters.retain(|key, _| key != "name" && key != "maxUnavailable");
+        masters.retain(|key, _| !["name", "maxUnavailable", "maxSurge"].contains(&key.as_str()));
     }
     schema
 }

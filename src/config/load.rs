@@ -11,13 +11,15 @@ use serde_json::Value;
 
 use super::conform::{Schema, note_altered_numbers};
 use super::document::{Document, read_file, read_text};
-use super::file::{self, AddressFile, ClusterFile, GroupSection};
+use super::file::{self, AddressFile, ClusterFile, Encryption, GroupSection};
 use super::merge::Lists;
 use super::outline::Outline;
 use super::paths::resolve;
 use super::problem::{Mistake, suggestion};
 use super::words::{LONGEST_NAME, duration};
-use super::{Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl, node_template};
+use super::{
+    Address, CloudConfig, Cluster, Group, Layout, MASTERS, Provider, Step, StoreUrl, kubernetes, node_template,
+};
 use crate::encryption::{is_post_quantum, parse_recipient};
 use crate::engine::ModuleSource;
 use crate::error::{Code, Coded, OrCode};
@@ -133,6 +135,7 @@ fn cluster_in(document: &mut Document) -> Result<Cluster> {
     let templates = templates(document, own.clone().unwrap_or_default().as_deref(), &groups)?;
     check_groups(document, &groups);
     let hook_timeout = hook_timeout(document);
+    let install = kubernetes::spec_in(document).map(Arc::new);
     let address = address_in(document, own)?;
     let (provider, layout, modules) = templates.context("a file without problems has templates")?;
     let file: ClusterFile = document.decode()?;
@@ -156,6 +159,7 @@ fn cluster_in(document: &mut Document) -> Result<Cluster> {
         hooks,
         hook_timeout,
         kubernetes,
+        install,
         modules,
         start,
         preflight,
@@ -175,13 +179,18 @@ fn address_in(document: &mut Document, templates: Result<Option<PathBuf>, Coded>
     executor.iter_mut().filter_map(|section| section.kubeconfig.as_mut()).for_each(|path| *path = resolve(path, &dir));
     let store = state.store.unwrap_or_else(|| ".hullctl".to_owned());
     let protect = document.value["protect"] == true;
+    let (encryption, declines_encryption) = match state.encryption {
+        Some(Encryption::Age(section)) => (Some(section), false),
+        other => (None, other.is_some()),
+    };
     Ok(Address {
         prefix,
         protect,
         dir,
         store,
         mirrors: state.mirrors,
-        encryption: state.encryption,
+        encryption,
+        declines_encryption,
         executor,
         templates,
     })
@@ -252,13 +261,13 @@ fn conform_to_provider(document: &mut Document, provider: &Provider, layout: &La
 }
 
 /// The masters' first.
-fn group_pointers(document: &Document) -> Vec<String> {
+pub(super) fn group_pointers(document: &Document) -> Vec<String> {
     let workers =
         (0..document.value["nodeGroups"].as_array().map_or(0, Vec::len)).map(|index| format!("/nodeGroups/{index}"));
     ["/masterNodeGroup".to_owned()].into_iter().chain(workers).collect()
 }
 
-fn texts(document: &Document, pointer: &str) -> Vec<String> {
+pub(super) fn texts(document: &Document, pointer: &str) -> Vec<String> {
     document.value.pointer(pointer).and_then(|list| serde_json::from_value(list.clone()).ok()).unwrap_or_default()
 }
 
@@ -279,11 +288,16 @@ fn check_groups(document: &mut Document, groups: &[String]) {
             None => {}
         }
         let replicas = group["replicas"].as_u64().filter(|count| *count <= MOST_NODES.into()).unwrap_or(0);
-        let last = format!("{prefix}-{}-{}", name.unwrap_or_default(), replicas.saturating_sub(1));
+        let surge = group["maxSurge"].as_u64().unwrap_or(0).min(replicas);
+        let last = format!("{prefix}-{}-{}", name.unwrap_or_default(), (replicas + surge).saturating_sub(1));
         if last.len() > LONGEST_NAME && document.is_sound("/prefix") {
             document.add(pointer, format!("the node name {last} is longer than {LONGEST_NAME} characters. Shorten the prefix or the group's name."));
         }
         nodes += replicas;
+        if group["maxUnavailable"] == 0 && group["maxSurge"].as_u64().unwrap_or(0) == 0 {
+            let message = "with 0, no node could ever be changed. Set it to 1 or more, or give the group a `maxSurge`.";
+            document.add(format!("{pointer}/maxUnavailable"), message);
+        }
         for (index, zone) in
             texts(document, &format!("{pointer}/zones")).iter().enumerate().filter(|(_, zone)| !zones.contains(zone))
         {
@@ -315,19 +329,21 @@ fn hook_timeout(document: &mut Document) -> Duration {
 }
 
 fn group(section: GroupSection, cluster_zones: &[String]) -> Result<Group> {
+    let max_surge = section.max_surge.unwrap_or(0) as usize;
     Ok(Group {
         name: section.name.unwrap_or_else(|| MASTERS.to_owned()),
         replicas: section.replicas,
         instance_class: section.instance_class,
         zones: if section.zones.is_empty() { cluster_zones.to_vec() } else { section.zones },
-        max_unavailable: section.max_unavailable.unwrap_or(1) as usize,
+        max_unavailable: section.max_unavailable.unwrap_or((max_surge == 0).into()) as usize,
+        max_surge,
         cloud_config: section.cloud_config.map(CloudConfig::new).transpose()?,
         node_template: section.node_template,
     })
 }
 
 impl Document {
-    fn note<T>(&mut self, pointer: &str, result: Result<T>) -> Option<T> {
+    pub(super) fn note<T>(&mut self, pointer: &str, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.add(pointer, format!("{error:#}"))).ok()
     }
 

@@ -30,8 +30,10 @@ impl Document {
 
     /// Rewrites what files in other folders give, so that it means the same from the cluster's folder.
     pub fn anchor_paths(&mut self) {
-        for pointer in PATHS {
-            self.anchor(pointer, |path, dir| Some(resolve(Path::new(path), dir).to_str()?.to_owned()));
+        let manifests = self.value["kubernetes"]["manifests"].as_array().map_or(0, Vec::len);
+        let manifests = (0..manifests).map(|index| format!("/kubernetes/manifests/{index}"));
+        for pointer in PATHS.map(String::from).into_iter().chain(manifests) {
+            self.anchor(&pointer, |path, dir| Some(resolve(Path::new(path), dir).to_str()?.to_owned()));
         }
         for pointer in self.store_pointers() {
             self.anchor(&pointer, |url, dir| Some(StoreUrl::parse(url, dir).ok()?.to_string()));

@@ -21,6 +21,6 @@ pub(crate) fn duration(text: &str) -> Result<Duration, humantime::DurationError>
 
 /// Quoted, if a shell needs that to read it as one word.
 pub(crate) fn shell_word(word: &str) -> String {
-    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "._/:-".contains(letter));
+    let is_plain = !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "._/:-".contains(letter));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -59,10 +59,56 @@ pub enum Refusal {
          states. To build a second one, give it another prefix. If it is abandoned, delete what carries that uuid."
     )]
     ClusterExists { prefix: String, uuid: String, store: String },
+    #[error(
+        "Kubernetes can't go back from {from} to {to}. Nothing was changed. Set `kubernetes.version` to {from} or later."
+    )]
+    Downgrade { from: String, to: String },
+    #[error(
+        "Kubernetes can't go from {from} to {to}, which skips a minor version. Nothing was changed. Converge to a \
+         release of 1.{next} first."
+    )]
+    SkippedVersion { from: String, to: String, next: u32 },
+    #[error(
+        "etcd has no quorum that {node} could do without or join, and hullctl never starts an empty cluster over an old \
+         one. If masters are only off or out of reach, bring them back and run the command again. If most of them are \
+         lost, run `hullctl etcd restore FILE`."
+    )]
+    NoQuorum { node: String },
+    #[error(
+        "the cluster was built {} `kubernetes.version`, so that key can't be {}. Set the file back, or build a new \
+         cluster under another prefix.",
+        if *.is_installed { "with" } else { "without" },
+        if *.is_installed { "removed" } else { "added" }
+    )]
+    InstallChanged { is_installed: bool },
+    #[error(
+        "this would add, remove or change the base's output `{output}`, at which every node reaches the API. Nothing \
+         was changed. Set the file back; note that a load balancer is replaced when a zone is removed or its scheme changes."
+    )]
+    ApiAddressChanged { output: String },
+    #[error(
+        "several masters need one address for their API, and the base has no output `api_address`. Nothing was \
+         changed. Keep to one master; or, for a new cluster, give it a load balancer (`settings.apiLoadBalancer`)."
+    )]
+    NoApiAddress,
+    #[error(
+        "{node} is the only master, and with its machine it would lose {lost}. Nothing was changed. A lone master can be \
+         replaced only if it keeps a data volume and its address, or while it is ready behind an `api_address`."
+    )]
+    LoneMasterWouldBeLost { node: String, lost: String },
+    #[error(
+        "the store {store} would hold the keys to the whole Kubernetes cluster in plain text. Set \
+         `state.encryption.recipients`; or, if only the cluster's administrators can read it, `state.encryption: none`."
+    )]
+    UnencryptedKeys { store: String },
 }
 
 fn listed(names: &[String]) -> String {
-    format!("{} {}", names.join(", "), if names.len() == 1 { "is" } else { "are" })
+    match names {
+        [] => "its group's extra node is".to_owned(),
+        [one] => format!("{one} is"),
+        several => format!("{} are", several.join(", ")),
+    }
 }
 
 impl From<Refusal> for Coded {
@@ -71,7 +117,9 @@ impl From<Refusal> for Coded {
             Refusal::NobodyToAsk | Refusal::NobodyToConfirmDestroy | Refusal::StaleApproval { .. } => {
                 Code::ApprovalRequired
             }
-            Refusal::MastersNotReady { .. } | Refusal::TooManyUnavailable { .. } => Code::NotReady,
+            Refusal::MastersNotReady { .. } | Refusal::TooManyUnavailable { .. } | Refusal::NoQuorum { .. } => {
+                Code::NotReady
+            }
             _ => Code::Refused,
         };
         Self { code, message: refusal.to_string(), log: None, refusal: Some(Box::new(refusal)) }

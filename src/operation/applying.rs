@@ -8,24 +8,26 @@ use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Semaphore;
 
-use super::fleet::Command;
+use super::fleet::{Command, Fleet};
 use super::unit::{Found, Unit};
 use super::wanted::Wanted;
 use crate::error::{Code, Coded, OrCode};
+use crate::kubeadm::renew_one_time_key;
 use crate::runner::{Event, StepResult};
-use crate::schedule::{Halt, Next, Outcome, Policy, Proposal, Schedule, Skip, Work};
+use crate::schedule::{Class, Halt, Next, Outcome, Policy, Proposal, Schedule, Skip, Work};
 use crate::shutdown::unless_stopped;
+use crate::store::NodeAction;
 
 const SURVEYED_AT_ONCE: usize = 16;
 
-/// Settles which of these units are skipped, with one question for each topic. `deletions` of what is in no unit
-/// are asked about along with them; it returns why those are skipped.
+/// Settles which of these units are skipped, with one question for each topic. `others`, which are about what is in
+/// no state, are asked about along with them; it returns why each of those is skipped.
 pub(super) async fn approve(
     command: Command<'_>,
     mut units: Vec<&mut Unit>,
-    deletions: &[Proposal],
+    others: &[&Proposal],
     policy: Policy,
-) -> Result<Option<Skip>> {
+) -> Result<Vec<Option<Skip>>> {
     let options = command.options;
     units.retain_mut(|unit| {
         unit.skip = unit.is_spared(options).then_some(Skip::Recurs);
@@ -33,14 +35,16 @@ pub(super) async fn approve(
     });
     let mut cases: Vec<_> =
         units.iter().filter_map(|unit| Some((unit.proposal()?, unit.runner.as_ref()?.policy()))).collect();
-    cases.extend(deletions.iter().filter(|_| !options.harmless_only).map(|proposal| (proposal, policy)));
-    let skips =
+    cases.extend(others.iter().map(|proposal| (*proposal, policy)));
+    let mut skips =
         command.registry.approvals().settle(command.phase, &cases, None, command.session.shutdown.token()).await?;
-    let of_deletions = skips.get(units.len()).copied().unwrap_or(Some(Skip::NeedsApproval));
+    let is_too_much = |other: &Proposal| options.harmless_only && other.class() > Some(Class::Harmless);
+    let of_others = skips.split_off(units.len()).into_iter().zip(others);
+    let of_others = of_others.map(|(skip, other)| skip.or(is_too_much(other).then_some(Skip::NeedsApproval))).collect();
     for (unit, skip) in units.into_iter().zip(skips) {
         unit.skip = skip.or((options.harmless_only && !unit.is_harmless()).then_some(Skip::NeedsApproval));
     }
-    Ok(of_deletions)
+    Ok(of_others)
 }
 
 /// Applies those that are approved side by side, and says whether all are done.
@@ -57,7 +61,7 @@ pub(super) async fn apply_all(command: Command<'_>, wanted: Option<&Wanted>, uni
 pub(super) async fn follow(
     command: Command<'_>,
     wanted: &Wanted,
-    nodes: &mut [Unit],
+    Fleet { nodes, kubernetes, .. }: &mut Fleet,
     schedule: &mut Schedule,
 ) -> Result<()> {
     let indexes: HashMap<_, _> = nodes.iter().enumerate().map(|(index, unit)| (unit.name.clone(), index)).collect();
@@ -65,11 +69,23 @@ pub(super) async fn follow(
     let places = Semaphore::new(command.registry.context().executor.width());
     let (mut running, mut result) = (FuturesUnordered::new(), Ok(()));
     loop {
+        if let Some(unit) = kubernetes.as_ref().filter(|_| !schedule.has_work_for_masters()) {
+            unit.installer.no_founder.cancel();
+        }
         match schedule.next_step() {
-            Next::Start(steps) => running.extend(steps.into_iter().map(|(name, work)| {
-                let (step, places) = (step(Some(wanted), indexes[&name], &nodes[indexes[&name]], work), &places);
-                async move { (places.acquire().await, step.await).1 }
-            })),
+            Next::Start(steps) => {
+                for (name, work) in steps {
+                    let (index, places) = (indexes[&name], &places);
+                    let ready = renew_host_key(command, wanted, &nodes[index]).await;
+                    let step = step(Some(wanted), index, &nodes[index], work);
+                    running.push(async move {
+                        match ready {
+                            Ok(()) => (places.acquire().await, step.await).1,
+                            Err(error) => (index, StepResult { outcome: Err(error), plan: None }, Duration::ZERO),
+                        }
+                    });
+                }
+            }
             Next::Survey(names) => {
                 match survey(command, names.iter().map(|name| &nodes[indexes[name]]).collect()).await {
                     Ok(answers) => answers.into_iter().for_each(|(name, is_ready)| schedule.observed(name, is_ready)),
@@ -87,6 +103,15 @@ pub(super) async fn follow(
             }
             Next::Done => return result,
         }
+    }
+}
+
+/// A new machine's user data must not have the key that an earlier one's had.
+async fn renew_host_key(command: Command<'_>, wanted: &Wanted, unit: &Unit) -> Result<()> {
+    let gets_a_machine = matches!(unit.assessment.disturbance, Some(NodeAction::Create | NodeAction::Replace));
+    match command.lock.filter(|_| gets_a_machine && wanted.installs_kubernetes()) {
+        Some(ledger) => renew_one_time_key(ledger, &unit.name).await,
+        None => Ok(()),
     }
 }
 

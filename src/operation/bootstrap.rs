@@ -11,10 +11,11 @@ use super::inventory::Source;
 use super::reconcile::reconcile;
 use super::wanted::check_prefix;
 use super::{Options, Report, Session};
-use crate::config::Cluster;
+use crate::config::{Cluster, KubernetesSpec};
 use crate::engine::{Kind, State};
+use crate::kubeadm::new_keys;
 use crate::runner::{Phase, Question, Registry};
-use crate::store::{ClusterRecord, FORMAT, Ledger, Life, LockedLedger};
+use crate::store::{ClusterRecord, FORMAT, Installation, LATEST_FORMAT, Ledger, Life, LockedLedger};
 
 /// Creates the cluster, or finishes creating it. Dropping the future stops it gracefully.
 pub async fn bootstrap(session: &Session, cluster: &Cluster, options: &Options) -> Report {
@@ -80,19 +81,21 @@ fn record_to_build(
                 .push(format!("The cluster `{prefix}` exists already. `hullctl converge` applies changes to it."));
             None
         }
-        _ => Some(new_record(cluster, ledger, new)),
+        _ => Some(new_record(cluster, ledger, new)?),
     })
 }
 
-fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> ClusterRecord {
+fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> Result<ClusterRecord> {
     let units: Vec<_> = ledger.units().into_values().filter(|unit| unit.may_hold_resources()).collect();
     // Units whose cluster record was lost still know the identity that their resources carry.
     let known = units.iter().find_map(|unit| unit.record.as_ref()?.inputs.variables.get("cluster"));
     let recorded = known.and_then(|cluster| Some(cluster["uuid"].as_str()?.to_owned()));
     let uuid =
         recorded.or_else(|| units.iter().find_map(|unit| tagged_uuid(unit.state.as_ref()?))).unwrap_or(new.to_string());
-    ClusterRecord {
-        format: FORMAT,
+    let install = |spec: &KubernetesSpec| new_keys().map(|keys| Installation { keys, permanent: spec.permanent() });
+    let kubernetes = cluster.install.as_deref().map(install).transpose()?;
+    Ok(ClusterRecord {
+        format: if kubernetes.is_some() { LATEST_FORMAT } else { FORMAT },
         uuid,
         provider: cluster.provider.name.clone(),
         layout: cluster.layout.clone(),
@@ -107,7 +110,8 @@ fn new_record(cluster: &Cluster, ledger: &Ledger, new: Uuid) -> ClusterRecord {
         protect: false,
         approval: None,
         moved_to: None,
-    }
+        kubernetes,
+    })
 }
 
 /// The uuid that a pushed state's objects carry. Under another, what was not pushed would be no stray.

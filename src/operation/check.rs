@@ -11,6 +11,7 @@ use super::wanted::Wanted;
 use super::{Options, Report, Session, Status};
 use crate::config::Cluster;
 use crate::runner::{Phase, Registry, UnitPlan};
+use crate::schedule::{Class, Proposal};
 use crate::store::{ClusterRecord, Life};
 
 /// What a check found, with the plans that [`converge_checked`](super::converge_checked) can apply.
@@ -69,14 +70,16 @@ pub(super) async fn plan_and_report(
     let mut fleet = Fleet::of(command, wanted).await?;
     let inventory = Inventory::open(command, &wanted.record, Source::wanted(wanted)?)?;
     let (mut strays, preflight) = (Strays::new(command, inventory.as_ref()), &mut Default::default());
-    let planning = plan_fleet(command, &mut fleet, wanted, preflight, BTreeMap::new());
+    let planning = Box::pin(plan_fleet(command, &mut fleet, wanted, preflight, BTreeMap::new()));
     let (listed, result) = futures::join!(strays.list_first(&wanted.record), planning);
     let looked = async { strays.judge(&listed?).await }.await;
     let is_due = |unit: &Unit| unit.is_harmless() && unit.plan().is_some() && !unit.is_done();
+    let has_harmless_work =
+        fleet.selected().any(is_due) || fleet.kubernetes_proposal().and_then(Proposal::class) == Some(Class::Harmless);
     *checked = Checked {
         report: fleet.report(wanted, options, &strays),
         plans: fleet.units().filter_map(|unit| Some((unit.name.clone(), unit.plan()?.clone()))).collect(),
-        has_harmless_work: result.is_ok() && fleet.base.error().is_none() && fleet.selected().any(is_due),
+        has_harmless_work: result.is_ok() && fleet.base.error().is_none() && has_harmless_work,
     };
     result.and(looked)
 }

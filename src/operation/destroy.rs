@@ -6,6 +6,7 @@ use super::fleet::Command;
 use super::inventory::{Inventory, Purpose, Source};
 use super::planning::{check_account, plan};
 use super::recover::recover;
+use super::services::Services;
 use super::strays::Strays;
 use super::unit::Unit;
 use super::{Options, Report, Session, findings};
@@ -82,8 +83,8 @@ async fn delete(
     units: &mut [Unit],
     strays: &mut Strays<'_>,
 ) -> Result<()> {
-    let (listed, planned) =
-        futures::join!(strays.list(Purpose::Destroy), plan(command, None, units.iter_mut().collect()));
+    let planned = plan(command, None, units.iter_mut().collect());
+    let (listed, planned, services) = futures::join!(strays.list(Purpose::Destroy), planned, Services::find(command));
     planned?;
     // As the engine would, it deletes nothing while a template refuses. And without the base's plan, nothing shows that
     // the credentials are for the right account.
@@ -99,8 +100,12 @@ async fn delete(
     strays.judge(&listing).await?;
     strays.note_what_kubernetes_left(&listing);
     if !units.is_empty() || !strays.proposals().is_empty() {
-        let summary = findings::summary(units.iter(), findings::plan_warnings(units.iter()));
-        strays.show_and_approve(summary, units.iter_mut().collect()).await?;
+        let mut summary = findings::summary(units.iter(), findings::plan_warnings(units.iter()));
+        summary.warnings.extend(services.warning());
+        strays.show_and_approve(summary, units.iter_mut().collect(), None).await?;
+    }
+    if units.iter().all(|unit| unit.skip.is_none()) && services.delete(command).await? {
+        strays.forget_what_kubernetes_deleted().await?;
     }
     strays.delete().await?;
 
@@ -135,6 +140,11 @@ async fn leave_tombstone(ledger: &LockedLedger) -> Result<()> {
     for name in ledger.units().keys() {
         ledger.remove_unit(name).await?;
     }
-    let (life, join_token) = (Life::Destroyed, String::new());
-    ledger.save_cluster(&ClusterRecord { life, approval: None, protect: false, join_token, ..ledger.cluster()? }).await
+    let (record, life, join_token) = (ledger.cluster()?, Life::Destroyed, String::new());
+    if record.kubernetes.is_some() {
+        ledger.remove_kubernetes().await?;
+    }
+    ledger
+        .save_cluster(&ClusterRecord { life, approval: None, protect: false, join_token, kubernetes: None, ..record })
+        .await
 }

@@ -98,6 +98,7 @@ impl Fleet {
         let has_changes = self.selected().any(|unit| unit.class().is_some() && !unit.is_done());
         let mut warnings = cautions(&nodes, has_changes, !self.hooks.is_empty() || self.hooks.skipped);
         warnings.extend(wanted.cluster.warning().map(str::to_owned));
+        warnings.extend(self.kubernetes.iter().flat_map(|unit| unit.warning.clone()));
         warnings.extend(plan_warnings(self.selected()));
         if base_has_vanished(&self.base) && !options.assume_absent {
             warnings.push("Every cloud resource of the base has vanished: the credentials are probably for another account or region.".to_owned());
@@ -108,7 +109,8 @@ impl Fleet {
     pub fn report(&self, wanted: &Wanted, options: &Options, strays: &Strays) -> Report {
         let deletions = strays.proposals();
         let left = self.selected().filter(|unit| !unit.is_done() && !unit.is_spared(options));
-        let proposals: Vec<_> = left.filter_map(Unit::proposal).chain(&deletions).collect();
+        let proposals: Vec<_> =
+            left.filter_map(Unit::proposal).chain(&deletions).chain(self.kubernetes_proposal()).collect();
         let mut outdated = outdated_nodes(&wanted.cluster, &wanted.ledger);
         outdated.retain(|name| options.selects(name, wanted.ledger.unit(name).node()));
         // An ID of what was only partly seen would match no later run.
@@ -119,6 +121,7 @@ impl Fleet {
             outdated,
             ..report(self.units(), self.warnings(wanted, options), options)
         };
+        self.kubernetes.iter().for_each(|unit| unit.complete(&mut report));
         strays.complete(&mut report);
         report
     }

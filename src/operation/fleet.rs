@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::deletion::DeletionTemplates;
+use super::kubernetes::KubernetesUnit;
 use super::unit::{Found, Unit};
 use super::wanted::Wanted;
 use super::{Options, Session};
@@ -12,7 +13,7 @@ use crate::config::{BASE, NodeTemplate, Step, suggestion};
 use crate::engine::Reading;
 use crate::error::{Coded, fail};
 use crate::runner::{Hooks, Key, Phase, Registry, RunnerBuilder};
-use crate::schedule::{Basis, Finding, Node};
+use crate::schedule::{Basis, Finding, KUBERNETES, Node, Proposal};
 use crate::store::{ClusterRecord, LockedLedger, NodeRecord};
 
 /// What one command works with.
@@ -31,6 +32,8 @@ pub(super) struct Fleet {
     /// The wanted ones in the file's order, and then the recorded ones that are not wanted.
     pub nodes: Vec<Unit>,
     pub hooks: Hooks,
+    /// There if hullctl installs it, and the command talks to it.
+    pub kubernetes: Option<KubernetesUnit>,
 }
 
 impl Command<'_> {
@@ -96,7 +99,8 @@ impl Command<'_> {
 impl Fleet {
     pub async fn of(command: Command<'_>, wanted: &Wanted) -> Result<Self> {
         let (Command { session, options, .. }, Wanted { cluster, record, .. }) = (command, wanted);
-        let hooks = match session.hooks_of(cluster) {
+        let kubernetes = KubernetesUnit::of(command, wanted)?;
+        let hooks = match session.hooks_of(cluster, kubernetes.as_ref().map(|unit| &unit.installer)) {
             own if options.skip_hooks => Hooks { skipped: !own.is_empty(), ..Hooks::default() },
             own => own,
         };
@@ -123,7 +127,7 @@ impl Fleet {
             nodes.push(unit);
         }
         templates.announce();
-        let fleet = Self { base, nodes, hooks };
+        let fleet = Self { base, nodes, hooks, kubernetes };
         fleet.check_names(options)?;
         Ok(fleet)
     }
@@ -140,6 +144,11 @@ impl Fleet {
         self.units().filter(|unit| unit.selected)
     }
 
+    /// Of the changes to the cluster as a whole, if any are left.
+    pub fn kubernetes_proposal(&self) -> Option<&Proposal> {
+        self.kubernetes.as_ref().filter(|unit| !unit.is_done())?.proposal.as_ref()
+    }
+
     pub fn schedule_nodes(&self, options: &Options) -> Vec<Node> {
         self.nodes.iter().filter_map(|unit| unit.as_node(&options.replace)).collect()
     }
@@ -151,7 +160,8 @@ impl Fleet {
             names.dedup();
             names
         };
-        let names = known(self.units().collect());
+        let mut names = known(self.units().collect());
+        names.extend(self.kubernetes.as_ref().map(|_| KUBERNETES.to_owned()));
         if let Some(unknown) = options.only.iter().find(|only| !names.contains(only)) {
             fail!(InvalidInput, "--only: there is no node or group `{unknown}`. {}", suggestion(unknown, &names));
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 
 use super::batching::Batches;
 use super::fleet::{Command, Fleet};
@@ -15,8 +15,10 @@ use super::wanted::Wanted;
 use crate::config::MASTERS;
 use crate::engine::Changes;
 use crate::error::{Code, Coded, Refusal};
+use crate::kubeadm::Installer;
 use crate::runner::{Event, UnitPlan};
 use crate::schedule::{BaseOutlook, Basis, Finding, Work, agreed_changes, has_all_vanished};
+use crate::shutdown::unless_stopped;
 
 /// Plans all that can be planned now, and asks the cloud whether the machines that this calls for can be had.
 /// `given` are plans from a check, which are kept where they still hold.
@@ -40,8 +42,10 @@ pub(super) async fn plan_fleet(
     let asked = preflight.ask(fleet, wanted);
     // The base is planned in any case, to notice credentials for another account.
     let is_due = |unit: &&mut Unit| unit.node.is_none() || unit.selected && unit.basis == Basis::Present;
-    let (planned, prepared, asked) =
-        futures::join!(plan(command, Some(wanted), fleet.units_mut().filter(is_due).collect()), prepared, asked);
+    let installer = fleet.kubernetes.as_ref().map(|unit| unit.installer.clone());
+    let observed = stop.run_until_cancelled(OptionFuture::from(installer.as_deref().map(Installer::observe)));
+    let planned = plan(command, Some(wanted), fleet.units_mut().filter(is_due).collect());
+    let (planned, prepared, asked, _) = futures::join!(planned, prepared, asked, observed);
     planned.and(prepared)?;
 
     if let Some(UnitPlan { job, plan, .. }) = fleet.base.plan() {
@@ -59,7 +63,9 @@ pub(super) async fn plan_fleet(
     if fleet.base.error().is_some() {
         return Ok(());
     }
-    asked.and(preflight.ask(fleet, wanted).await)
+    fleet.add_extras(command, wanted).await?;
+    let asked = asked.and(preflight.ask(fleet, wanted).await);
+    asked.and(unless_stopped(stop, fleet.plan_kubernetes(wanted)).await?)
 }
 
 fn set_bases(fleet: &mut Fleet, wanted: &Wanted, outlook: &BaseOutlook) {

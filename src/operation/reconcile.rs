@@ -8,6 +8,7 @@ use super::applying::{apply_all, approve, follow};
 use super::check::plan_and_report;
 use super::fleet::{Command, Fleet};
 use super::inventory::{Inventory, Source};
+use super::kubernetes::KubernetesUnit;
 use super::planning::{check_account, observe_siblings, plan, plan_fleet};
 use super::preflight::Preflight;
 use super::recover::recover;
@@ -19,7 +20,7 @@ use super::{Checked, Report, Status, findings};
 use crate::config::{BASE, Cluster};
 use crate::error::{Code, Coded};
 use crate::runner::{Event, UnitPlan};
-use crate::schedule::{Halt, Outcome, Policy, Proposal, Rules, Schedule, Skip, covers, match_approval};
+use crate::schedule::{Halt, Node, Outcome, Policy, Proposal, Rules, Schedule, Skip, covers, match_approval};
 use crate::shutdown::unless_stopped;
 use crate::store::{ApprovedUnit, ClusterRecord, Life, LockedLedger, StoredUnit};
 
@@ -49,7 +50,7 @@ pub(super) async fn reconcile(
     let Command { session, registry, options, .. } = command;
     record.engine = registry.context().executor.engine();
     let wanted = &Wanted::new(cluster, record, &session.ledger)?;
-    check_outside(ledger.store().url(), cluster, "Move it with `hullctl state migrate --to URL`.").await?;
+    check_outside(ledger.store().url(), cluster, ledger, "Move it with `hullctl state migrate --to URL`.").await?;
     ledger.check_keys_open(&cluster.address.recipients())?;
     let inventory = Inventory::open(command, &wanted.record, Source::wanted(wanted)?)?;
     recover(command, ledger, inventory.as_ref()).await?;
@@ -72,7 +73,7 @@ pub(super) async fn reconcile(
 impl Reconciliation<'_> {
     async fn plan_and_apply(&mut self, given: BTreeMap<String, UnitPlan>) -> Result<()> {
         let command = self.command;
-        let planning = plan_fleet(command, &mut self.fleet, self.wanted, &mut self.preflight, given);
+        let planning = Box::pin(plan_fleet(command, &mut self.fleet, self.wanted, &mut self.preflight, given));
         let (listed, planned) = futures::join!(self.strays.list_first(&self.record), planning);
         planned?;
         let is_refused = |unit: &Unit| unit.error().is_some_and(|error| error.refusal.is_some());
@@ -93,25 +94,33 @@ impl Reconciliation<'_> {
         if let Some(id) = &command.options.approve {
             let deletions = self.strays.proposals();
             let due = self.fleet.selected().filter(|unit| !unit.is_spared(command.options));
-            let proposals: Vec<_> = due.filter_map(Unit::proposal).chain(&deletions).collect();
+            let proposals: Vec<_> =
+                due.filter_map(Unit::proposal).chain(&deletions).chain(self.fleet.kubernetes_proposal()).collect();
             let approval = match_approval(id, self.wanted.plan_key(), &proposals, self.record.approval.as_ref());
             command.registry.approvals().allow(self.record.approval.insert(approval.map_err(Coded::from)?)).await;
         }
-        let summary = findings::summary(self.fleet.selected(), self.fleet.warnings(self.wanted, command.options));
+        let mut summary = findings::summary(self.fleet.selected(), self.fleet.warnings(self.wanted, command.options));
+        summary.entries.extend(self.fleet.kubernetes.as_ref().and_then(KubernetesUnit::summary_entry));
         self.shown.extend(summary.entries.iter().map(|entry| entry.proposal.approved()));
-        self.strays.show_and_approve(summary, self.fleet.units_mut().filter(|unit| unit.selected).collect()).await?;
+        let of_kubernetes = self.fleet.kubernetes_proposal().cloned();
+        let units = self.fleet.units_mut().filter(|unit| unit.selected).collect();
+        let skip = self.strays.show_and_approve(summary, units, of_kubernetes.as_ref()).await?;
+        self.fleet.kubernetes.iter_mut().for_each(|unit| unit.skip = skip);
         // First, since one may hold a name or a quota that a creation needs.
         let deleted = self.strays.delete().await;
         if self.fleet.base.skip.is_some() || !self.fleet.base.selected {
             self.skip_with_base();
         }
+        self.fleet.drop_idle_extras();
         // A run in which nothing is approved leaves the store as it was.
         let goes_ahead = |unit: &Unit| unit.skip.is_none() && unit.proposal().is_some() && !unit.is_done();
-        if !self.fleet.selected().all(Unit::is_done) && !self.fleet.selected().any(goes_ahead) {
+        let is_all_done = self.fleet.selected().all(Unit::is_done) && of_kubernetes.is_none();
+        if !is_all_done && !self.fleet.selected().any(goes_ahead) && (of_kubernetes.is_none() || skip.is_some()) {
             return deleted;
         }
         self.begin().await?;
-        let applied = self.apply().await;
+        // Boxed, like the plans: nested in one type, these futures are too deep for the compiler.
+        let applied = Box::pin(self.apply()).await;
         self.note_clashes();
         let has_applied = self.fleet.units().any(|unit| matches!(unit.result, Some(Err(_) | Ok(Outcome::Applied))));
         let is_worth_a_look = can_list && deleted.is_ok() && (has_applied || self.strays.may_be_freed());
@@ -191,49 +200,77 @@ impl Reconciliation<'_> {
         let Self { fleet, record, .. } = self;
         let has_ended = |unit: &Unit| unit.is_done() && unit.result.is_some();
         record.protect = self.wanted.cluster.protect || record.protect && !has_ended(&fleet.base);
-        if fleet.units().all(has_ended) {
+        let is_installed = match &fleet.kubernetes {
+            Some(unit) => unit.is_done(),
+            None => record.kubernetes.is_none() || record.life == Life::Complete,
+        };
+        if fleet.units().all(has_ended) && is_installed {
             (record.life, record.approval) = (Life::Complete, None);
         }
         self.ledger.save_cluster(record).await
     }
 
     async fn apply(&mut self) -> Result<()> {
-        let (command, wanted, options) = (self.command, self.wanted, self.command.options);
+        let (command, wanted) = (self.command, self.wanted);
         let base = std::slice::from_mut(&mut self.fleet.base);
         if base[0].selected && apply_all(command, Some(wanted), base).await {
-            // New nodes are planned when their turn comes.
-            let was_a_forecast = |unit: &Unit| unit.basis.follows_base() && !unit.assessment.proposal.unplanned;
             plan(command, Some(wanted), self.fleet.nodes.iter_mut().filter(|unit| was_a_forecast(unit)).collect())
                 .await?;
             if self.fleet.nodes.iter().any(was_a_forecast) {
+                self.fleet.add_extras(command, wanted).await?;
                 self.preflight.ask(&self.fleet, wanted).await?;
-                self.show_and_approve(was_a_forecast).await?;
+                self.fleet.check_lone_master(wanted)?;
+                self.show_and_approve(|unit| was_a_forecast(unit) || unit.is_new_extra()).await?;
             }
         } else if self.fleet.base.error().is_some() {
             return Ok(());
         } else {
             self.skip_with_base();
         }
-        observe_siblings(command, &mut self.fleet, wanted).await?;
-        let (nodes, hooks) = (self.fleet.schedule_nodes(options), &self.fleet.hooks);
-        let has_cloud_config = wanted.cluster.groups.iter().any(|group| group.cloud_config.is_some());
-        let rules = Rules {
-            order_matters: !hooks.is_empty() || hooks.skipped || has_cloud_config,
-            probed: hooks.check_readiness(),
-            after_failure: self.fleet.selected().any(|unit| unit.error().is_some()),
-            repairing: options.skip_hooks && nodes.iter().any(|node| node.named),
-            at_once: Some(command.registry.context().executor.width()),
-        };
-        let mut schedule = Schedule::new(nodes, rules);
-        let followed = follow(command, wanted, &mut self.fleet.nodes, &mut schedule).await;
+        self.fleet.change_control_plane(command, wanted).await?;
+        let applied = self.apply_nodes().await;
         self.note_replaced();
-        followed?;
-        match schedule.halt() {
-            Some(Halt::Refused(refusal)) => return Err(Coded::from(refusal.clone()).into()),
+        self.notes.extend(self.fleet.note_on_extras(wanted));
+        applied.and(self.fleet.finish_kubernetes(command).await)
+    }
+
+    async fn apply_nodes(&mut self) -> Result<()> {
+        let (command, wanted, options) = (self.command, self.wanted, self.command.options);
+        self.fleet.drop_idle_extras();
+        observe_siblings(command, &mut self.fleet, wanted).await?;
+        let nodes = self.fleet.schedule_nodes(options);
+        let rules = self.rules(&nodes)?;
+        let mut schedule = Schedule::new(nodes, rules);
+        follow(command, wanted, &mut self.fleet, &mut schedule).await?;
+        let mut halt = schedule.halt().cloned();
+        if halt.is_none()
+            && self.fleet.selected().all(|unit| unit.error().is_none())
+            && command.check_not_stopped().is_ok()
+        {
+            halt = self.fleet.remove_extras(command, wanted, &schedule, rules).await?;
+        }
+        match halt {
+            Some(Halt::Refused(refusal)) => return Err(Coded::from(refusal).into()),
             Some(Halt::Failure) if self.fleet.selected().all(|unit| unit.outcome() != Outcome::NotStarted) => {}
             halt => self.notes.extend(halt.map(|halt| halt.explanation(options.skip_hooks))),
         }
         Ok(())
+    }
+
+    fn rules(&self, nodes: &[Node]) -> Result<Rules> {
+        let (Fleet { hooks, kubernetes, .. }, cluster) = (&self.fleet, &self.wanted.cluster);
+        let has_cloud_config = cluster.groups.iter().any(|group| group.cloud_config.is_some());
+        let has_own_hooks = cluster.hooks.is_set() || !self.command.session.hooks.is_empty();
+        Ok(Rules {
+            order_matters: !hooks.is_empty() || hooks.skipped || has_cloud_config,
+            joins_in_order: cluster.install.is_some() && !has_cloud_config && !has_own_hooks,
+            is_founding: kubernetes.is_some() && !self.ledger.kubernetes()?.is_founded(),
+            probed: hooks.check_readiness(),
+            after_failure: self.fleet.selected().any(|unit| unit.error().is_some())
+                || kubernetes.as_ref().is_some_and(KubernetesUnit::has_failed),
+            repairing: self.command.options.skip_hooks && nodes.iter().any(|node| node.named),
+            at_once: Some(self.command.registry.context().executor.width()),
+        })
     }
 
     fn note_clashes(&mut self) {
@@ -285,4 +322,9 @@ impl Reconciliation<'_> {
             (report.approval_id, report.plan_id) = (checked.report.approval_id, checked.report.plan_id);
         }
     }
+}
+
+/// It was planned against the base's next outputs. A new node is planned only when its turn comes.
+fn was_a_forecast(unit: &Unit) -> bool {
+    unit.basis.follows_base() && !unit.assessment.proposal.unplanned
 }

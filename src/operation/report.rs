@@ -30,6 +30,9 @@ pub struct Report {
     pub strays: Vec<StrayReport>,
     /// For destroy: what is tagged as owned by a Kubernetes cluster of this name.
     pub left_by_kubernetes: Vec<StrayReport>,
+    /// When the first of the masters' certificates expires, in a cluster that hullctl has installed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates_expire_at: Option<jiff::Timestamp>,
     /// What remains, for people.
     #[serde(skip)]
     pub summary: Summary,
@@ -53,7 +56,7 @@ pub enum Status {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct UnitReport {
     pub name: String,
-    /// `None` for the base.
+    /// `None` for the base, and for `kubernetes`.
     pub group: Option<String>,
     /// What was found.
     pub status: UnitStatus,
@@ -154,6 +157,7 @@ impl Default for Report {
             outdated: Vec::new(),
             strays: Vec::new(),
             left_by_kubernetes: Vec::new(),
+            certificates_expire_at: None,
             summary,
             dismissed: false,
             has_acted: false,

@@ -9,6 +9,7 @@ use crate::config::{Address, Cluster};
 use crate::engine::fetch::{self, Download};
 use crate::engine::{Driver, DriverOptions, Engine, Kind, NotInstalled, Pins};
 use crate::error::{Code, OrCode, fail};
+use crate::kubeadm::{InstallHook, Installer};
 use crate::pod::executor::{Assignment, PodExecutor, PodOptions};
 use crate::runner::hook::Hook;
 use crate::runner::kubernetes::KubernetesHook;
@@ -230,13 +231,16 @@ impl Session {
     }
 
     /// The drain comes first, so that a command's `before`, which may be beyond undoing, runs only on an empty node.
-    pub(super) fn hooks_of(&self, cluster: &Cluster) -> Hooks {
+    /// A master leaves etcd last.
+    pub(super) fn hooks_of(&self, cluster: &Cluster, installer: Option<&Arc<Installer>>) -> Hooks {
         let (commands, timeout) = (cluster.hooks.clone(), cluster.hook_timeout);
         let mut each: Vec<Arc<dyn Hook>> = Vec::new();
-        if let Some(section) = cluster.kubernetes.clone() {
+        if let Some(installer) = installer {
+            each.push(Arc::new(KubernetesHook::of_installed(installer.access.clone(), timeout)));
+        } else if let Some(section) = cluster.kubernetes.clone() {
             each.push(Arc::new(KubernetesHook::new(section.kubeconfig, section.context, timeout)));
         }
-        if [&commands.before, &commands.ready, &commands.after].iter().any(|command| command.is_some()) {
+        if commands.is_set() {
             each.push(Arc::new(CommandHook {
                 commands,
                 dir: cluster.address.dir.clone(),
@@ -245,6 +249,7 @@ impl Session {
             }));
         }
         each.extend(self.hooks.iter().cloned());
+        each.extend(installer.map(|installer| Arc::new(InstallHook::new(installer.clone())) as _));
         Hooks { each, timeout, skipped: false }
     }
 }

@@ -4,8 +4,11 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use super::Session;
+use super::kubernetes_refusals::check_may_hold_keys;
 use super::recover::fill_in;
 use super::variables::recorded_inputs;
 use super::wanted::Wanted;
@@ -43,14 +46,19 @@ pub fn check_name(ledger: &Ledger, unit: &str) -> Result<()> {
 }
 
 /// Refuses a store that is inside the cluster, which could not be repaired from there once it is down.
-pub async fn check_outside(store: &str, cluster: &Cluster, advice: &str) -> Result<()> {
+pub async fn check_outside(store: &str, cluster: &Cluster, ledger: &Ledger, advice: &str) -> Result<()> {
     let parsed = StoreUrl::parse(store, &cluster.address.dir);
     let (Ok(StoreUrl::Kubernetes { context, .. }), Some(own)) = (parsed, &cluster.kubernetes) else { return Ok(()) };
-    let server = async |kubeconfig, context| {
-        crate::kubernetes::config(kubeconfig, context).await.ok().map(|config| config.cluster_url)
+    let Ok(of_store) = crate::kubernetes::config(None, context.as_deref()).await else { return Ok(()) };
+    let is_inside = if cluster.install.is_some() {
+        let authority = ledger.record().and_then(|record| record.kubernetes).map(|own| own.keys.kubernetes.certificate);
+        let authority = authority.and_then(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).ok());
+        authority.is_some_and(|own| of_store.root_cert.iter().flatten().any(|trusted| **trusted == *own))
+    } else {
+        let own = crate::kubernetes::config(own.kubeconfig.as_deref(), own.context.as_deref()).await;
+        own.is_ok_and(|own| own.cluster_url == of_store.cluster_url)
     };
-    let of_store = server(None, context.as_deref()).await;
-    if of_store.is_some() && of_store == server(own.kubeconfig.as_deref(), own.context.as_deref()).await {
+    if is_inside {
         fail!(
             Refused,
             "the store {store} is inside the very cluster that it describes, and would be lost with it. {advice}"
@@ -217,6 +225,9 @@ pub async fn migrate(session: &Session, target: Arc<dyn Store>) -> Result<()> {
                  which encrypts them.",
                 target.url()
             );
+        }
+        if ledger.record().is_some_and(|record| record.kubernetes.is_some()) && ledger.recipients().is_empty() {
+            check_may_hold_keys(target.url(), session.address.as_ref())?;
         }
         let migration = ledger.migrate(&*target);
         if source.store().url() == target.url() {

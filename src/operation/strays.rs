@@ -72,6 +72,15 @@ impl<'a> Strays<'a> {
         self.of_kubernetes = left_by_kubernetes(listing, &tracked_ids(&self.command.session.ledger.units()));
     }
 
+    /// Its controllers may have deleted some of that since.
+    pub async fn forget_what_kubernetes_deleted(&mut self) -> Result<()> {
+        if !self.of_kubernetes.is_empty() {
+            let listing = self.list(Purpose::Destroy).await?;
+            self.of_kubernetes.retain(|one| listing.objects.iter().any(|object| object.id == one.object.id));
+        }
+        Ok(())
+    }
+
     /// As [`list`](Self::list). For a cluster that is yet to be built, it refuses where the account has another of its
     /// prefix. What the store's last one has left doesn't count.
     pub async fn list_first(&self, record: &ClusterRecord) -> Result<Listing> {
@@ -126,16 +135,24 @@ impl<'a> Strays<'a> {
         summary.warnings.extend(self.warnings());
     }
 
-    /// Shows `summary` with them, and settles whether they are deleted and which of the `units` are skipped.
-    pub async fn show_and_approve(&mut self, mut summary: Summary, units: Vec<&mut Unit>) -> Result<()> {
+    /// Shows `summary` with them, and settles whether they are deleted and which of the `units` are skipped. Returns
+    /// why `other` is.
+    pub async fn show_and_approve(
+        &mut self,
+        mut summary: Summary,
+        units: Vec<&mut Unit>,
+        other: Option<&Proposal>,
+    ) -> Result<Option<Skip>> {
         let proposals = self.proposals();
         if self.shown.is_none() || !proposals.iter().all(|one| self.was_shown(one)) {
             self.add_to(&mut summary);
             self.command.session.operator.notify(Event::Summary(summary));
             self.shown.get_or_insert_default().extend(proposals.iter().map(Proposal::approved));
         }
-        self.skip = approve(self.command, units, &proposals, self.policy()).await?;
-        Ok(())
+        let others: Vec<_> = proposals.iter().chain(other).collect();
+        let skips = approve(self.command, units, &others, self.policy()).await?;
+        self.skip = skips[..proposals.len()].first().copied().unwrap_or(Some(Skip::NeedsApproval));
+        Ok(skips.get(proposals.len()).copied().flatten())
     }
 
     pub fn was_shown(&self, proposal: &Proposal) -> bool {
@@ -150,7 +167,7 @@ impl<'a> Strays<'a> {
             if self.found.iter().all(|one| one.kept.is_some()) {
                 return Ok(());
             }
-            self.show_and_approve(Summary::default(), Vec::new()).await?;
+            self.show_and_approve(Summary::default(), Vec::new(), None).await?;
             self.delete().await?;
             if self.deleted.len() == before || !self.may_be_freed() {
                 return Ok(());

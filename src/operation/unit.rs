@@ -96,6 +96,11 @@ impl Unit {
         self.assessment.action != UnitAction::Delete
     }
 
+    /// An extra node that this run is to make.
+    pub fn is_new_extra(&self) -> bool {
+        self.assessment.proposal.surge && self.is_wanted()
+    }
+
     pub fn has_pending_hooks(&self) -> bool {
         self.assessment.steps == [Work::Finish]
     }
@@ -118,6 +123,8 @@ impl Unit {
             index: node.index,
             max_unavailable: node.max_unavailable,
             wanted: self.is_wanted(),
+            surge: node.surge,
+            keeps_running: assessment.keeps_running,
             exists: assessment.exists,
             health: assessment.health,
             named: named.contains(&self.name),

@@ -9,6 +9,7 @@ use super::wanted::Wanted;
 use crate::config::{BASE, MASTERS};
 use crate::engine::{ModuleSource, Redactor, Variables};
 use crate::error::{Code, Coded, fail};
+use crate::kubeadm::{BASTION, user_data};
 use crate::runner::role;
 use crate::schedule::{Outputs, node_name, split_name};
 use crate::store::{ClusterRecord, Inputs, Ledger, NodeRecord, StoredUnit};
@@ -27,7 +28,16 @@ impl Wanted {
     /// As [`variables`](Self::variables), with these outputs of the base.
     pub fn variables_with(&self, node: Option<&NodeRecord>, base: &Outputs) -> Result<Variables> {
         let (cluster, mut variables) = (&self.cluster, self.base_variables());
-        let Some(node) = node else { return Ok(variables) };
+        let keys = self.record.kubernetes.as_ref().map(|installation| &installation.keys);
+        let Some(node) = node else {
+            if let Some(keys) = keys {
+                variables.insert(
+                    "secrets".to_owned(),
+                    json!({"cloudConfig": user_data(keys, &self.ledger, BASTION, None)?}),
+                );
+            }
+            return Ok(variables);
+        };
 
         let group = cluster.group(&node.group).context("a wanted node has a group")?;
         let mut description = describe(&cluster.address.prefix, &node.group, node.index);
@@ -44,7 +54,12 @@ impl Wanted {
             context["base"] = open.clone().into_iter().chain(secrets.clone()).collect();
             template.render(&context).map_err(|error| self.without_secrets(&error, &secrets))
         });
-        secrets.insert("cloudConfig".to_owned(), json!(rendered.transpose()?.unwrap_or_default()));
+        let (name, rendered) = (node_name(&cluster.address.prefix, &node.group, node.index), rendered.transpose()?);
+        let cloud_config = match keys {
+            Some(keys) => user_data(keys, &self.ledger, &name, rendered.as_deref())?,
+            None => rendered.unwrap_or_default(),
+        };
+        secrets.insert("cloudConfig".to_owned(), json!(cloud_config));
         variables.extend([("base".to_owned(), json!(open)), ("secrets".to_owned(), json!(secrets))]);
         Ok(variables)
     }
@@ -91,10 +106,14 @@ impl Wanted {
 fn identity(prefix: &str, record: &ClusterRecord, has_zone: impl Fn(&String) -> bool) -> Value {
     let zones =
         record.zones.iter().filter(|(zone, _)| has_zone(zone)).map(|(zone, number)| (zone.clone(), json!(number)));
-    json!({
+    let mut identity = json!({
         "prefix": prefix, "uuid": record.uuid, "provider": record.provider, "layout": record.layout,
         "zones": zones.collect::<Map<_, _>>(),
-    })
+    });
+    if record.kubernetes.is_some() {
+        identity["kubernetes"] = json!(true);
+    }
+    identity
 }
 
 fn describe(prefix: &str, group: &str, index: u32) -> Variables {
@@ -111,7 +130,7 @@ fn describe(prefix: &str, group: &str, index: u32) -> Variables {
 pub(super) fn recorded_node(ledger: &Ledger, unit: &str) -> Option<NodeRecord> {
     ledger.unit(unit).node().cloned().or_else(|| {
         let (group, index) = split_name(ledger.prefix(), unit)?;
-        Some(NodeRecord { group: group.to_owned(), index, zone: None, machine_type: None, max_unavailable: 1 })
+        Some(NodeRecord { group: group.to_owned(), index, max_unavailable: 1, ..NodeRecord::default() })
     })
 }
 

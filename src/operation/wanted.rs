@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Options;
+use super::kubernetes_refusals::check_installation;
 use super::variables::{nodes_in_order, recorded_settings};
 use crate::config::{BASE, Cluster, Group, Step};
 use crate::encryption::{Recipients, list};
@@ -37,6 +38,12 @@ impl Wanted {
             ("provider".to_owned(), json!(record.provider), json!(cluster.provider.name)),
             ("layout".to_owned(), json!(record.layout), json!(cluster.layout)),
         ];
+        if let Some((installation, spec)) = record.kubernetes.as_ref().zip(cluster.install.as_ref()) {
+            let pair =
+                |(key, given): (String, String)| (key.clone(), json!(installation.permanent.get(&key)), json!(given));
+            permanent.extend(spec.permanent().into_iter().map(pair));
+        }
+        check_installation(cluster, &record, ledger)?;
         if let Some(old) = recorded_settings(ledger) {
             // 0.2 recorded a changed setting without a word, so the base's resources have the last say.
             let is_as_built = |key: &String| {
@@ -72,8 +79,10 @@ impl Wanted {
             let split = names.into_iter().filter_map(|name| split_name(prefix, name));
             split.filter(|(own, _)| *own == group.name).map(|(_, index)| index).collect()
         };
+        let extras = stored.iter().filter(|(_, unit)| unit.node().is_some_and(|node| node.surge)).map(|(name, _)| name);
+        let unwanted: Vec<_> = removed.iter().chain(extras).collect();
         let own = |group: &Group| {
-            members(group.replicas, &indexes(stored.keys().collect(), group), &indexes(removed.iter().collect(), group))
+            members(group.replicas, &indexes(stored.keys().collect(), group), &indexes(unwanted.clone(), group))
         };
         let groups: Vec<_> = cluster.groups.iter().map(|group| (group, own(group))).collect();
         let occupied = stored.iter().filter(|(_, unit)| unit.may_hold_resources());
@@ -88,10 +97,15 @@ impl Wanted {
                 zone: zones[&name].clone(),
                 machine_type: cluster.provider.machine_type(&group.instance_class),
                 max_unavailable: group.max_unavailable,
+                surge: false,
             };
             (name, node, group)
         });
         Ok(nodes.collect())
+    }
+
+    pub fn installs_kubernetes(&self) -> bool {
+        self.record.kubernetes.is_some()
     }
 
     /// The base's if there is no `node`.
@@ -123,7 +137,7 @@ impl Wanted {
     /// What the file says of how nodes are taken out of service and brought back.
     pub fn roll_definition(&self) -> String {
         let Cluster { groups, hooks, kubernetes, start, .. } = &self.cluster;
-        let limits: Vec<_> = groups.iter().map(|group| (&group.name, group.max_unavailable)).collect();
+        let limits: Vec<_> = groups.iter().map(|group| (&group.name, group.max_unavailable, group.max_surge)).collect();
         let start = start.as_ref().map(|module| module.id());
         digest(json!([limits, hooks.before, hooks.ready, hooks.after, kubernetes.is_some(), start]).to_string())
     }

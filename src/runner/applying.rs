@@ -51,7 +51,8 @@ impl Runner {
         } else {
             applied?;
         }
-        let recurring = if planned.steps == [Work::Disrupt] { self.verify(planned).await? } else { [].into() };
+        let was_disturbed = planned.steps == [Work::Disrupt] && !planned.keeps_running;
+        let recurring = if was_disturbed { self.verify(planned).await? } else { [].into() };
         if self.name() == BASE && planned.exists && !planned.job.destroy && !planned.plan.changes.resources.is_empty() {
             // The next plan reports any error of this one.
             let after = self.plan_again(planned).await.map(|after| after.plan.changes.resources).unwrap_or_default();

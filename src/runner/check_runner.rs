@@ -16,12 +16,9 @@ use crate::config::{MASTERS, NodeTemplate, Step};
 use crate::engine::{Action, Change, Instance, Job, ModuleSource, Plan, PlanValue, Reading, State, Variables};
 use crate::error::{Code, Coded, fail};
 use crate::files::digest;
-use crate::schedule::{Assessment, Facts, Finding, HookUse, ProviderRules, Work, assess};
+use crate::schedule::{Assessment, Facts, Finding, HookUse, KUBERNETES_NODE, ProviderRules, Work, assess};
 use crate::shutdown::{ShutdownHook, unless_stopped};
-use crate::store::StoredUnit;
-
-/// The resource type under which a Node that differs from its template is reported.
-const KUBERNETES_NODE: &str = "kubernetes_node";
+use crate::store::{NodeAction, StoredUnit};
 
 /// How both engines word their refusal.
 const PREVENT_DESTROY: &str = "cannot be destroyed";
@@ -53,6 +50,8 @@ pub struct UnitPlan {
     pub warnings: Vec<String>,
     /// What differs between the Kubernetes Node and its template.
     pub(super) template_drift: Option<Change>,
+    /// What the hooks will do to a machine that stays.
+    hook_changes: Vec<Change>,
 }
 
 impl Deref for UnitPlan {
@@ -129,9 +128,16 @@ impl CheckRunner {
             file_is_unchanged: false,
             warnings,
             template_drift: None,
+            hook_changes: Vec::new(),
         })?;
+        let keeps_its_machine = matches!(planned.disturbance, None | Some(NodeAction::Update));
+        if !keeps_its_machine || !self.stored().is_complete() || self.spec.hooks.is_empty() {
+            return Ok(planned);
+        }
+        planned.hook_changes = self.spec.hooks.changes(&self.hook_node()).await;
+        let mut planned = self.assessed(planned)?;
         // Any other step ends with the template applied and the node ready.
-        if planned.assessment.steps != [Work::Update] || !self.stored().is_complete() || self.spec.hooks.is_empty() {
+        if planned.assessment.steps != [Work::Update] {
             return Ok(planned);
         }
         self.observe_node(&mut planned).await?;
@@ -167,6 +173,7 @@ impl CheckRunner {
             never_ready: stored.record.as_ref().is_none_or(|record| record.never_ready || !record.complete),
             template: self.spec.template.clone(),
             outputs: stored.outputs(false),
+            keeps_running: false,
             lock: Default::default(),
             group,
             index,
@@ -268,7 +275,8 @@ impl CheckRunner {
 
     fn assessed(&self, planned: UnitPlan) -> Result<UnitPlan> {
         let UnitPlan { job, plan, .. } = &planned;
-        let own: Vec<_> = self.spec.own_changes.iter().chain(&planned.template_drift).cloned().collect();
+        let own = self.spec.own_changes.iter().chain(&planned.hook_changes).chain(&planned.template_drift);
+        let own: Vec<_> = own.cloned().collect();
         let mut assessment = self.assess_with(Finding::Planned(&plan.changes), &own);
         assessment.refusal.clone().map_or(Ok(()), |refusal| Err(Coded::from(refusal)))?;
         let cloud_config = job.variables.get("secrets").map(|secrets| &secrets["cloudConfig"]);
@@ -306,6 +314,7 @@ impl CheckRunner {
             stored: &stored,
             state: stored.state.as_ref().or(spec.initial_state.as_ref()),
             moves: stored.leaves_its_zone(spec.node.as_ref()),
+            surge: spec.node.as_ref().is_some_and(|node| node.surge),
             hooks: match (spec.hooks.is_empty(), spec.hooks.skipped) {
                 (false, _) => HookUse::Run,
                 (true, true) => HookUse::Skipped,

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::NodeTemplate;
+use crate::engine::Change;
 use crate::error::Coded;
 use crate::store::LockedLedger;
 pub use crate::store::NodeAction;
@@ -28,6 +29,9 @@ pub struct HookNode {
     /// have no Kubernetes Node.
     #[serde(skip)]
     pub never_ready: bool,
+    /// Only its kubelet is restarted, and its machine runs on.
+    #[serde(skip)]
+    pub keeps_running: bool,
     #[serde(skip)]
     pub lock: LockCheck,
 }
@@ -65,7 +69,7 @@ pub enum Readiness {
 
 /// Runs around each change that makes, disrupts or deletes a machine; harmless updates run no hooks.
 ///
-/// The order is `before`, the apply, `is_ready` until it holds (not for a deletion), `after`. A run may die between
+/// The order is `before`, the apply, `install` and `is_ready` until it holds (not for a deletion), `after`. A run may die between
 /// any two, and the next run, on any computer, then makes the remaining calls. So a hook keeps nothing in memory
 /// that a later call needs, and every call may be repeated.
 #[async_trait]
@@ -74,6 +78,17 @@ pub trait Hook: Send + Sync {
     /// as it does when `stop` is cancelled.
     async fn before(&self, _node: &HookNode, _action: NodeAction, _stop: &CancellationToken) -> Result<()> {
         Ok(())
+    }
+
+    /// Sets up a machine that has been made, changed or started. An error fails the node at once.
+    async fn install(&self, _node: &HookNode, _stop: &CancellationToken) -> Result<()> {
+        Ok(())
+    }
+
+    /// What `install` would do to a machine that stays as it is: create its `kubernetes_node`, or update its `kubelet`,
+    /// for which the node is taken out of service. Alters nothing.
+    async fn changes(&self, _node: &HookNode) -> Vec<Change> {
+        Vec::new()
     }
 
     /// Whether `is_ready` tells anything about a node's health.

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Control;
 use super::hook::{Hook, HookNode, NodeAction, Readiness};
+use crate::engine::Change;
 use crate::error::{Code, Coded, OrCode, fail};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -59,7 +60,9 @@ impl Hooks {
     pub(super) async fn before(&self, node: &HookNode, action: NodeAction, control: &Control) -> Result<()> {
         for (done, hook) in self.each.iter().enumerate() {
             node.lock.confirm().await?;
-            control.progress(format!("preparing to {action}"));
+            if done == 0 {
+                control.progress(format!("preparing to {action}"));
+            }
             if let Err(error) = hook.before(node, action, &control.stop).await {
                 let earlier = Self { each: self.each[..done].to_vec(), ..self.clone() };
                 earlier.abandon(node, action).await;
@@ -72,8 +75,13 @@ impl Hooks {
 
     /// After an apply that succeeded: waits until the node is ready, then calls `after` whether it is or not.
     pub(super) async fn finish(&self, node: &HookNode, action: NodeAction, control: &Control) -> Result<()> {
-        let too_early =
-            if action == NodeAction::Delete { Ok(false) } else { self.await_ready(node, action, true, control).await };
+        let bring_up = async {
+            for hook in &self.each {
+                hook.install(node, &control.stop).await.or_code(Code::Hook)?;
+            }
+            self.await_ready(node, action, true, control).await
+        };
+        let too_early = if action == NodeAction::Delete { Ok(false) } else { bring_up.await };
         let after = self.after(&HookNode { never_ready: too_early.is_err(), ..node.clone() }, action, true).await;
         if too_early.and_then(|too_early| after.map(|()| too_early))? {
             self.await_ready(node, action, false, control).await?;
@@ -141,6 +149,10 @@ impl Hooks {
             };
         }
         verdict
+    }
+
+    pub(super) async fn changes(&self, node: &HookNode) -> Vec<Change> {
+        futures::future::join_all(self.each.iter().map(|hook| hook.changes(node))).await.concat()
     }
 
     pub(super) async fn drift(&self, node: &HookNode) -> Result<Vec<String>> {

@@ -55,6 +55,8 @@ pub enum Question {
     RollBack,
     /// Whether to replace a unit's state, which forgets these resources.
     ReplaceState { unit: String, forgotten: Vec<String> },
+    /// Whether to put the cluster's etcd back to a backup from that time.
+    Restore { prefix: String, taken_at: jiff::Timestamp },
     /// Whether to download this release of OpenTofu.
     FetchEngine { version: String },
 }

@@ -89,8 +89,17 @@ impl Runner {
         }
         // A machine that has vanished needs no deleting, but its hooks still have a Node to remove.
         let is_change = !planned.plan.changes.is_empty() || planned.job.destroy && self.stored().holds_resources();
+        let is_change = is_change || assessment.restarts_kubelet();
         match assessment.disturbance.filter(|_| is_change && !self.spec.hooks.is_empty()) {
-            _ if assessment.steps.contains(&Work::Start) => self.start_before_hooks(planned).await?,
+            // A machine that is off has nothing to drain, but is waited for like one that has been changed.
+            _ if assessment.steps.contains(&Work::Start) => {
+                self.record_pending_hooks(planned).await?;
+                self.start(planned).await?;
+            }
+            None if assessment.joins() => {
+                self.record_pending_hooks(planned).await?;
+                self.apply_and_record(planned).await?;
+            }
             Some(action) => self.apply_within_hooks(planned, action).await?,
             None => self.apply_and_record(planned).await?,
         }
@@ -111,17 +120,18 @@ impl Runner {
         Ok(self.approvals.settle(self.spec.phase, &cases, Some(summary), &self.control.stop).await?[0].is_none())
     }
 
-    /// A machine that is off has nothing to drain, but is waited for like one that has been changed.
-    async fn start_before_hooks(&self, planned: &UnitPlan) -> Result<()> {
+    async fn record_pending_hooks(&self, planned: &UnitPlan) -> Result<()> {
         if !self.spec.hooks.is_empty() {
             let pending = self.pending(self.stored().owed().map_or(NodeAction::Update, |earlier| earlier.action));
             self.edit_record(planned, |record| (record.owed, record.never_ready) = (Some(pending), true)).await?;
         }
-        self.start(planned).await.map(drop)
+        Ok(())
     }
 
     async fn apply_within_hooks(&self, planned: &UnitPlan, action: NodeAction) -> Result<()> {
-        let (hooks, node) = (&self.spec.hooks, self.locked_hook_node());
+        let (hooks, mut node) = (&self.spec.hooks, self.locked_hook_node());
+        let was_never_ready = node.never_ready;
+        (node.never_ready, node.keeps_running) = (was_never_ready || planned.joins(), planned.keeps_running);
         let (earlier, pending) = (self.stored().owed().cloned(), self.pending(action));
         self.edit_record(planned, |record| record.owed = Some(pending.clone())).await?;
         if let Err(error) = hooks.before(&node, action, &self.control).await {
@@ -137,7 +147,7 @@ impl Runner {
             hooks.abandon(&node, action).await;
             if self.stored().resources_digest() == pending.resources && self.stored().journal.is_none() {
                 // The error of the apply matters more, and hooks that stay pending are run by the next command.
-                let undo = |record: &mut UnitRecord| (record.owed, record.never_ready) = (earlier, node.never_ready);
+                let undo = |record: &mut UnitRecord| (record.owed, record.never_ready) = (earlier, was_never_ready);
                 let _ = self.edit_record(planned, undo).await;
             }
         }

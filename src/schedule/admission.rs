@@ -67,15 +67,22 @@ impl<'a> Roll<'a> {
     }
 
     fn admit_worker(&self, node: &Node) -> Result<bool, Halt> {
-        let limit = node.max_unavailable;
+        let extras = self.others(node).filter(|other| other.surge && !self.is_out(other)).count();
+        // With a maxUnavailable of 0, a node that is not wanted or not serving must still be able to go.
+        let is_needed = node.wanted && self.may_be_serving(node);
+        let limit = (node.max_unavailable + extras).max(usize::from(!is_needed));
         // Nodes whose changes failed together must not keep each other from another try.
         let shares_doubt = |other: &Node| self.is_out(node) && other.health == Health::Doubtful;
-        let out: Vec<_> = self.others(node).filter(|other| self.is_out(other) && !shares_doubt(other)).collect();
+        let out: Vec<_> =
+            self.others(node).filter(|other| self.is_out(other) && !shares_doubt(other) && !other.surge).collect();
         match self.running {
+            _ if node.surge && out.len() <= node.max_unavailable + extras => Ok(true),
             running if !self.may_be_serving(node) => Ok(node.health == Health::Down || running < limit),
-            0 if out.len() >= limit => {
-                Err(Halt::Refused(Refusal::TooManyUnavailable { node: node.name.clone(), unready: names(&out), limit }))
-            }
+            0 if out.len() >= limit => Err(Halt::Refused(Refusal::TooManyUnavailable {
+                node: node.name.clone(),
+                unready: names(&out),
+                limit: node.max_unavailable,
+            })),
             running => Ok(running + out.len() < limit),
         }
     }
@@ -111,7 +118,7 @@ mod tests {
     use super::*;
 
     /// Whether the first of `group` may go. A letter is a node's health, which `+` or `-` follows if it was probed, and
-    /// `x` if it is to be removed.
+    /// `x` if it is to be removed; `e` marks an extra node.
     fn verdict(name: &str, group: &str, flags: &str) -> &'static str {
         let mut survey = Survey::default();
         let node = |(index, word): (usize, &str)| {
@@ -123,8 +130,17 @@ mod tests {
             };
             word.contains(['+', '-']).then(|| survey.note(index.to_string(), word.contains('+')));
             let (name, group, wanted) = (index.to_string(), name.to_owned(), !word.contains('x'));
-            let max_unavailable = if flags.contains("two") { 2 } else { 1 };
-            Node { name, group, health, wanted, exists: true, max_unavailable, ..Node::default() }
+            let max_unavailable = if flags.contains("two") { 2 } else { usize::from(!flags.contains("zero")) };
+            Node {
+                name,
+                group,
+                health,
+                wanted,
+                surge: word.contains('e'),
+                exists: true,
+                max_unavailable,
+                ..Node::default()
+            }
         };
         let nodes: Vec<_> = group.split_whitespace().enumerate().map(node).collect();
         let rules =
@@ -190,6 +206,16 @@ mod tests {
             ("0 0 0", "busy", "go"),
             ("u d d", "repair", "go"),
             ("u u 0", "repair", "refuse"),
+            ("u u", "zero", "refuse"),
+            ("u u ue", "zero", "go"),
+            ("u u ue", "zero busy", "wait"),
+            ("u u 0e", "zero", "refuse"),
+            ("u u ue", "busy", "go"),
+            ("u 0 ue", "zero", "refuse"),
+            ("ux u", "zero", "go"),
+            ("0 u", "zero", "go"),
+            ("uex u u", "zero", "go"),
+            ("uex u 0", "zero", "refuse"),
         ] {
             assert_eq!(verdict("worker", group, flags), expected, "{group}; {flags}");
         }

@@ -100,7 +100,7 @@ pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdic
     let pins_all = answers.by_id.as_ref().is_some_and(|approval| is_plan_id(&approval.id));
     match (proposal.class(), &policy.destructive) {
         (None, _) => Verdict::Apply,
-        _ if pins_all && is_approved_by_id => Verdict::Apply,
+        _ if pins_all && (is_approved_by_id || proposal.surge) => Verdict::Apply,
         _ if pins_all => Verdict::Skip(Skip::NeedsApproval),
         _ if answers.cover(proposal) => Verdict::Apply,
         (Some(Class::Harmless | Class::Disruptive), _) | (_, Destructive::Allow) => ask(Topic::Changes),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{Class, Proposal, ProviderRules, Refusal};
+use super::{Class, KUBELET, KUBERNETES_NODE, Proposal, ProviderRules, Refusal};
 use crate::engine::{Action, Attribute, Change, Changes, Detail, PlanValue, Reason, State};
 use crate::files::digest;
 use crate::store::{NodeAction, StoredUnit};
@@ -20,9 +20,11 @@ pub struct Facts<'a> {
     pub state: Option<&'a State>,
     /// It is leaving its zone.
     pub moves: bool,
+    /// It is an extra node for a roll.
+    pub surge: bool,
     pub hooks: HookUse,
     pub rules: &'a ProviderRules,
-    /// Changes that hullctl makes without the engine. An update is harmless, and any other destructive.
+    /// Changes that hullctl makes without the engine.
     pub own_changes: &'a [Change],
 }
 
@@ -50,6 +52,8 @@ pub struct Assessment {
     pub action: UnitAction,
     /// What hooks are told of the changes; `None` if the machine runs on undisturbed.
     pub disturbance: Option<NodeAction>,
+    /// It is taken out of service only for its kubelet, and its machine is left alone.
+    pub keeps_running: bool,
     /// In order.
     pub steps: Vec<Work>,
     pub health: Health,
@@ -100,7 +104,9 @@ pub fn assess(facts: Facts, finding: Finding) -> Assessment {
     let none = Changes::default();
     let changes = if let Finding::Planned(changes) | Finding::Provisional(changes) = finding { changes } else { &none };
     let (exists, off) = (facts.exists(), facts.off(changes));
-    let disturbance = facts.disturbance(changes);
+    let of_machine = facts.disturbance(changes);
+    let keeps_running = of_machine.is_none() && off.is_none() && facts.own_changes.iter().any(is_of_kubelet);
+    let disturbance = of_machine.or(keeps_running.then_some(NodeAction::Update));
     let starts = off.is_some() && facts.wanted && disturbance.is_none();
     let is_provisional = matches!(finding, Finding::Provisional(_));
     let mut proposal = facts.propose(changes, off.as_ref().filter(|_| starts));
@@ -117,14 +123,33 @@ pub fn assess(facts: Facts, finding: Finding) -> Assessment {
         refusal: changes.resources.iter().find_map(|change| facts.rules.check_growth(change).err()),
         off: off.map(|(_, state)| state),
         disturbance,
+        keeps_running,
         exists,
     }
 }
 
+fn is_of_kubelet(change: &Change) -> bool {
+    change.resource_type == KUBELET
+}
+
+fn is_join(change: &Change) -> bool {
+    change.resource_type == KUBERNETES_NODE && change.action == Action::Create
+}
+
 impl Assessment {
+    /// Its machine is there, and is no part of the cluster.
+    pub fn joins(&self) -> bool {
+        self.proposal.planned_changes().any(is_join)
+    }
+
+    pub fn restarts_kubelet(&self) -> bool {
+        self.proposal.planned_changes().any(is_of_kubelet)
+    }
+
     /// Whether it can be applied with nobody watching: it disturbs, starts and deletes nothing.
     pub fn is_harmless(&self) -> bool {
-        self.action != UnitAction::Delete && self.proposal.class() <= Some(Class::Harmless) && !self.proposal.left_over
+        let Proposal { left_over, surge, .. } = self.proposal;
+        self.action != UnitAction::Delete && self.proposal.class() <= Some(Class::Harmless) && !left_over && !surge
     }
 
     /// Whether this plan, made after the apply of `failed`, can't tell if the machine runs. An update that stops a
@@ -144,12 +169,16 @@ impl Assessment {
             [] => change.reason == Some(Reason::Triggered),
             attributes => attributes.iter().all(|attribute| is_unknown(change, &attribute.name)),
         };
-        self.steps == [Work::Disrupt] && self.disturbing_changes(rules).values().all(only_follows)
+        self.steps == [Work::Disrupt]
+            && !self.restarts_kubelet()
+            && self.disturbing_changes(rules).values().all(only_follows)
     }
 
     /// Its changes that disturb a machine, each under a digest of what it aims at, by which it is known again.
     pub fn disturbing_changes(&self, rules: &ProviderRules) -> BTreeMap<String, &Change> {
-        let disturbs = |change: &&Change| rules.disturbs(change) && change.reason != Some(Reason::Requested);
+        let disturbs = |change: &&Change| {
+            rules.disturbs(change) && change.reason != Some(Reason::Requested) && !is_of_kubelet(change)
+        };
         let aim = |change: &Change| {
             let values: Vec<_> = change.attributes.iter().map(|one| (&one.name, change.after.get(&one.name))).collect();
             digest(json!([change.address, change.action, values]).to_string())
@@ -181,6 +210,8 @@ impl Facts<'_> {
     fn classify(&self, change: &Change) -> Class {
         let is_recovered = self.stored.record.as_ref().is_some_and(|record| record.recovered.contains(&change.address));
         match change.action {
+            // The roll that it was made for was approved with its deletion.
+            Action::Delete if self.surge && !self.wanted => Class::Disruptive,
             Action::Replace if !self.exists() && (change.clears_a_remnant() || is_recovered) => Class::Harmless,
             Action::Replace if is_recovered && change.clears_a_remnant() && !self.is_in_service() => Class::Harmless,
             Action::Replace | Action::Delete | Action::Forget | Action::Unknown => Class::Destructive,
@@ -204,7 +235,11 @@ impl Facts<'_> {
         if listed.is_empty() {
             listed.extend(std::mem::take(&mut outputs).iter().map(harmless));
         }
-        let class = |own: &Change| if own.action == Action::Update { Class::Harmless } else { Class::Destructive };
+        let class = |own: &Change| match own.action {
+            _ if is_of_kubelet(own) => Class::Disruptive,
+            Action::Update | Action::Create => Class::Harmless,
+            _ => Class::Destructive,
+        };
         listed.extend(self.own_changes.iter().map(|own| (own.clone(), class(own))));
         let lost = changes.resources.iter().filter(|change| self.exists() && self.rules.loses_data(change));
         Proposal {
@@ -213,6 +248,7 @@ impl Facts<'_> {
             outputs,
             loses_data: lost.map(|change| change.address.clone()).collect(),
             left_over: self.stored.is_left_over(),
+            surge: self.surge,
             resumes: self.stored.has_failed_attempt(),
             ..Proposal::default()
         }
@@ -253,6 +289,7 @@ impl Facts<'_> {
             Some(NodeAction::Create) => vec![Work::Create],
             // Waiting is a step of its own, since masters get ready only once enough of them run.
             _ if starts => vec![Work::Start, Work::Finish],
+            _ if self.own_changes.iter().any(is_join) => vec![Work::Finish],
             _ if self.hooks == HookUse::Run && self.stored.owed().is_some() => vec![Work::Finish],
             _ => vec![Work::Update],
         }
@@ -278,6 +315,7 @@ impl Facts<'_> {
             Finding::Failed => Health::Unknown,
             _ if self.stored.check_usable(self.unit).is_err() => Health::Unknown,
             _ if has_failed && !is_seen_running || awaits_readiness => Health::Doubtful,
+            _ if self.own_changes.iter().any(is_join) => Health::Doubtful,
             _ => Health::Up,
         }
     }
@@ -334,6 +372,11 @@ mod tests {
             observed: [("vm.a".to_owned(), if has("off") { "off" } else { "on" }.to_owned())].into(),
             ..Changes::default()
         };
+        let own = [("kubelet", KUBELET, Action::Update), ("unjoined", KUBERNETES_NODE, Action::Create)].into_iter();
+        let own = own
+            .filter(|(word, ..)| has(word))
+            .map(|(_, kind, action)| Change::plain(format!("{kind}.a"), action, vec![]));
+        let own_changes: Vec<_> = own.collect();
         let facts = Facts {
             unit: "node",
             is_node: !has("base"),
@@ -341,9 +384,10 @@ mod tests {
             stored: &stored,
             state: stored.state.as_ref(),
             moves: has("moves"),
+            surge: has("extra"),
             hooks: if has("hooks") { HookUse::Run } else { HookUse::None },
             rules: &rules,
-            own_changes: &[],
+            own_changes: &own_changes,
         };
         let finding = match () {
             _ if has("unplannable") => Finding::Failed,
@@ -388,6 +432,10 @@ mod tests {
             ("failed-harmlessly blind tag", harmless, &[Update], Up),
             ("pending hooks", None, &[Finish], Doubtful),
             ("pending", None, &[Update], Up),
+            ("kubelet", disruptive, &[Disrupt], Up),
+            ("kubelet off", disruptive, &[Start, Finish], Down),
+            ("unjoined", harmless, &[Finish], Doubtful),
+            ("delete extra", disruptive, &[Remove], Up),
             ("unplannable", None, &[Update], Unknown),
         ] {
             let found = assessed(case);

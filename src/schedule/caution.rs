@@ -7,7 +7,7 @@ use crate::config::MASTERS;
 pub fn cautions(nodes: &[Node], has_changes: bool, has_hooks: bool) -> Vec<String> {
     let mut cautions = Vec::new();
     let masters: Vec<_> = nodes.iter().filter(|node| node.group == MASTERS).collect();
-    let wanted = masters.iter().filter(|master| master.wanted).count();
+    let wanted = masters.iter().filter(|master| master.wanted && !master.surge).count();
     if wanted % 2 == 0 && has_changes {
         cautions.push(format!(
             "{wanted} is an even number of masters: they survive no more failures than {} would. Use an odd number.",
@@ -19,6 +19,7 @@ pub fn cautions(nodes: &[Node], has_changes: bool, has_hooks: bool) -> Vec<Strin
     };
     if let [lone] = masters[..]
         && loses_service(lone)
+        && !lone.keeps_running
     {
         cautions.push(format!("{} is the only master: changing it means downtime for the Kubernetes API.", lone.name));
     }

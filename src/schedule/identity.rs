@@ -46,7 +46,7 @@ pub fn plan_id(key: PlanKey, proposals: &[&Proposal]) -> Option<String> {
         let object = (change.action != Action::Create).then_some(&change.identity);
         json!([change.address, change.action, object, names, values as Vec<&PlanValue>])
     };
-    let mut units: Vec<_> = proposals.iter().filter(|proposal| proposal.class().is_some()).collect();
+    let mut units: Vec<_> = proposals.iter().filter(|proposal| proposal.class().is_some() && !proposal.surge).collect();
     units.sort_by_key(|proposal| &proposal.unit);
     let each = units.iter().map(|proposal| {
         let planned = proposal.planned_changes().map(pinned);
@@ -88,7 +88,7 @@ pub(super) fn is_plan_id(id: &str) -> bool {
 pub(super) fn allows(approval: &Approval, proposal: &Proposal) -> bool {
     let own = approval.units.iter().find(|approved| approved.unit == proposal.unit);
     if is_plan_id(&approval.id) {
-        return proposal.class().is_none() || own.is_some_and(|approved| covers(approved, proposal));
+        return proposal.class().is_none() || proposal.surge || own.is_some_and(|approved| covers(approved, proposal));
     }
     let shown = own.map_or(&[][..], |approved| &approved.changes);
     let pinned = shown.iter().filter(|one| approval.changes.contains(&proposal.fingerprint(one)));

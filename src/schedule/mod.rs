@@ -8,6 +8,7 @@ mod class;
 mod deferral;
 mod doubt;
 mod identity;
+mod kubernetes;
 mod listing;
 mod machine;
 mod order;
@@ -24,6 +25,10 @@ pub use class::{Class, ProviderRules};
 pub use deferral::{BaseOutlook, Basis, Outputs, agreed_changes};
 pub use doubt::{Doubt, Sighting};
 pub use identity::{PlanKey, approval_id, match_approval, plan_id};
+pub use kubernetes::{
+    KUBELET, KUBERNETES, KUBERNETES_NODE, KubernetesVersion, MasterFacts, MasterStep, Member, check_upgrade,
+    master_step, may_pause, may_remove,
+};
 pub use listing::{Account, CloudObject, KubernetesObject, Listing, address_tag, tagged_address};
 pub use machine::{Machine, has_all_vanished};
 pub use order::{Halt, Next, Node, Outcome, Rules, Schedule};

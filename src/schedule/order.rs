@@ -19,9 +19,13 @@ pub struct Node {
     pub index: u32,
     pub max_unavailable: usize,
     pub wanted: bool,
+    /// An extra node, which lets one more of its group be out of service.
+    pub surge: bool,
     /// It has had a machine that the cluster may count on.
     pub exists: bool,
     pub health: Health,
+    /// Its change is to its kubelet alone.
+    pub keeps_running: bool,
     /// The operator has asked for its replacement.
     pub named: bool,
     /// What is left to do to it in this run, in order.
@@ -40,6 +44,10 @@ impl Node {
 pub struct Rules {
     /// There is a cloud config, a hook or a `kubernetes` section, so nodes may depend on the masters.
     pub order_matters: bool,
+    /// The new nodes themselves wait for the masters, and take turns at joining, so all are made at once.
+    pub joins_in_order: bool,
+    /// There is no cluster yet, so pending hooks may have to wait for a master that is still to be made.
+    pub is_founding: bool,
     /// Readiness can be asked for.
     pub probed: bool,
     /// Something has failed already.
@@ -48,6 +56,12 @@ pub struct Rules {
     pub repairing: bool,
     /// How many applies can run. A roll starts no more, since what has been started can't be called back.
     pub at_once: Option<usize>,
+}
+
+impl Rules {
+    fn finishes_with_creations(self) -> bool {
+        self.is_founding && self.joins_in_order
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -86,6 +100,8 @@ pub enum Halt {
     OneMasterPerRun,
     /// Nodes are removed only once those that take over their load are there.
     CreationPending,
+    /// A group rolls only once its extra nodes are there.
+    SurgePending,
     /// Only the named nodes are touched in a repair.
     Repairing,
 }
@@ -104,6 +120,7 @@ impl Halt {
                  to roll in one go."
             }
             Self::CreationPending => "No node is removed until the new ones are there.",
+            Self::SurgePending => "No node is taken out of service until its group's extra nodes are there.",
             Self::Repairing => "With --replace and --skip-hooks, no other node is disrupted or removed.",
             Self::Failure => "After a failure or a stop, no further node is disrupted or removed.",
         };
@@ -150,7 +167,8 @@ impl Schedule {
         nodes.sort_by_key(|node| (ranks[&node.group], node.index));
         let mut groups: Vec<_> = nodes.iter().map(|node| node.group.clone()).collect();
         groups.dedup();
-        let mut stages = VecDeque::from([Stage::All(Work::Start), Stage::All(Work::Finish)]);
+        let mut stages = VecDeque::from([Stage::All(Work::Start)]);
+        stages.extend((!rules.finishes_with_creations()).then_some(Stage::All(Work::Finish)));
         stages.extend(rules.order_matters.then(|| Stage::Roll(MASTERS.to_owned(), Part::Broken)));
         stages.extend([Stage::All(Work::Create), Stage::All(Work::Update)]);
         stages.extend(groups.iter().map(|group| Stage::Roll(group.clone(), Part::Changes)));
@@ -218,6 +236,18 @@ impl Schedule {
         }
     }
 
+    /// Whether a master is being changed, or is still to be.
+    pub fn has_work_for_masters(&self) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.group == MASTERS && !node.held && node.work().is_some_and(|work| work != Work::Update))
+    }
+
+    /// The nodes as they are now.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
     pub fn halt(&self) -> Option<&Halt> {
         self.halt.as_ref()
     }
@@ -238,7 +268,12 @@ impl Schedule {
 
     /// Masters one at a time, and workers once there is a master to join.
     fn creations(&self) -> Vec<&Node> {
-        if !self.rules.order_matters {
+        if self.rules.finishes_with_creations() {
+            let mut due: Vec<_> = self.pending(Work::Finish).chain(self.pending(Work::Create)).collect();
+            due.sort_by_key(|node| node.group != MASTERS);
+            return due;
+        }
+        if !self.rules.order_matters || self.rules.joins_in_order {
             return self.pending(Work::Create).collect();
         }
         let masters = || self.nodes.iter().filter(|node| node.group == MASTERS);
@@ -260,7 +295,8 @@ impl Schedule {
     fn roll(&mut self, group: &str, part: Part) -> Next {
         let (waiting, held_back) = self.waiting(group, part);
         if waiting.iter().all(|node| part == Part::Changes && !node.wanted) {
-            self.halt = self.halt.take().or(held_back);
+            // The extra nodes are made after this part.
+            self.halt = self.halt.take().or(held_back.filter(|why| part != Part::Broken || *why != Halt::SurgePending));
             return Next::Wait;
         }
         let is_member = |node: &&Node| node.group == group && node.exists && !self.running.contains(&node.name);
@@ -307,10 +343,13 @@ impl Schedule {
             self.pending(Work::Disrupt).filter(|node| part == Part::Changes || part == Part::Broken && is_broken(node));
         let removals = self.pending(Work::Remove).filter(|_| part != Part::Broken);
         let creation_pending = self.nodes.iter().any(|node| node.work() == Some(Work::Create));
+        let awaits_surge =
+            self.nodes.iter().any(|node| node.surge && node.group == group && node.work() == Some(Work::Create));
         let obstacle = |node: &Node| match self.rules {
             Rules { repairing: true, .. } if !node.named => Some(Halt::Repairing),
             Rules { after_failure: true, .. } if !is_broken(node) => Some(Halt::Failure),
             _ if !node.wanted && creation_pending => Some(Halt::CreationPending),
+            _ if awaits_surge && node.health != Health::Down => Some(Halt::SurgePending),
             _ => None,
         };
         let own =

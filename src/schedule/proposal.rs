@@ -26,6 +26,8 @@ pub struct Proposal {
     pub cloud_config: String,
     /// It takes up a change that failed, which may have left its machine off.
     pub resumes: bool,
+    /// An extra node for a roll. It comes and goes with that roll, so no ID pins it.
+    pub surge: bool,
 }
 
 impl Proposal {

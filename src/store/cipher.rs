@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::ClusterRecord;
-use super::envelope::{ENCRYPTED_FORMAT, Encryption, Envelope, or_unreadable};
+use super::envelope::{Encryption, Envelope, or_unreadable};
 use super::layout::decode;
+use super::{ClusterRecord, LATEST_FORMAT};
 use crate::encryption::{Keyring, Keys, Recipients, is_encrypted, list};
 use crate::error::{Code, fail};
 
@@ -80,7 +80,7 @@ impl Cipher {
             return Ok(plain);
         }
         let envelope = Envelope {
-            format: ENCRYPTED_FORMAT,
+            format: LATEST_FORMAT,
             uuid: record.map(|record| record.uuid.clone()),
             life: record.map(|record| record.life),
             moved_to: record.and_then(|record| record.moved_to.clone()),
@@ -114,6 +114,11 @@ impl Cipher {
 impl KeySource {
     pub fn set(&self, keys: Keys) {
         self.found().given = Some(Arc::new(keys));
+    }
+
+    pub fn get(&self) -> Result<Arc<Keys>> {
+        let found = self.found();
+        found.given.clone().or_else(|| found.from_env.clone()).map_or_else(|| Keys::from_env().map(Arc::new), Ok)
     }
 
     /// `complaint` begins the error for a wrong key, and is followed by the recipients.

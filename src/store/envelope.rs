@@ -4,12 +4,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::layout::decode;
-use super::{ClusterRecord, Life};
+use super::{ClusterRecord, LATEST_FORMAT, Life};
 use crate::encryption::Recipients;
 use crate::error::{Code, OrCode, fail};
-
-/// That of an encrypted store, which a hullctl that knows only [`FORMAT`](super::FORMAT) refuses.
-pub(super) const ENCRYPTED_FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,11 +47,11 @@ impl Envelope {
             format: u32,
         }
         if let Ok(Versioned { format }) = decode(bytes)
-            && format > ENCRYPTED_FORMAT
+            && format > LATEST_FORMAT
         {
             fail!(
                 Refused,
-                "{place} has store format {format}, and this hullctl knows up to {ENCRYPTED_FORMAT}. Upgrade hullctl."
+                "{place} has store format {format}, and this hullctl knows up to {LATEST_FORMAT}. Upgrade hullctl."
             );
         }
         let read = decode::<Self>(bytes).and_then(|envelope| match envelope.encryption {

@@ -11,6 +11,7 @@ use crate::engine::State;
 use crate::error::{Code, Coded};
 
 pub(super) const CLUSTER: &str = "cluster.json";
+pub(super) const KUBERNETES: &str = "kubernetes.json";
 pub(super) const STATE: &str = "state.tfstate";
 pub(super) const JOURNAL: &str = "journal.json";
 pub(super) const RECORD: &str = "unit.json";

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::layout::{MARKER, decode, module_name, name};
 use super::objects::Objects;
-use super::{ClusterRecord, Inputs, Life, Store, StoredUnit};
+use super::{ClusterRecord, Inputs, KubernetesRecord, Life, Store, StoredUnit};
 use crate::config::is_dns_label;
 use crate::engine::{ModuleSource, Variables};
 use crate::error::{Code, Coded, OrCode, fail};
@@ -20,6 +20,7 @@ pub struct Ledger {
     view: Mutex<View>,
     /// The stored modules that this run has read or written, by id.
     pub(super) modules: tokio::sync::Mutex<HashMap<String, Arc<ModuleSource>>>,
+    pub(super) saving_kubernetes: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub(super) struct View {
     pub cluster: Option<ClusterRecord>,
     mirror_of: Option<String>,
     pub units: BTreeMap<String, Arc<StoredUnit>>,
+    pub kubernetes: Option<Result<Arc<KubernetesRecord>, Coded>>,
+    pub kubernetes_is_unsaved: bool,
 }
 
 impl Ledger {
@@ -43,7 +46,12 @@ impl Ledger {
     }
 
     fn of(objects: Objects) -> Arc<Self> {
-        Arc::new(Self { objects, view: Mutex::default(), modules: Default::default() })
+        Arc::new(Self {
+            objects,
+            view: Mutex::default(),
+            modules: Default::default(),
+            saving_kubernetes: Default::default(),
+        })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {
@@ -81,7 +89,11 @@ impl Ledger {
         let files = files.into_iter().map(|(name, bytes)| (format!("{within}{name}"), bytes));
         let units = self.assemble_all(files).into_iter().map(|(name, unit)| (name, Arc::new(unit))).collect();
         let mirror_of = marker.map(|url| String::from_utf8_lossy(&url).into_owned());
-        *self.view() = View { cluster, mirror_of, units };
+        let kubernetes = match cluster.as_ref().is_some_and(|record| record.kubernetes.is_some()) {
+            true => Some(self.read_kubernetes().await?.map(Arc::new)),
+            false => None,
+        };
+        *self.view() = View { cluster, mirror_of, units, kubernetes, kubernetes_is_unsaved: false };
         self.modules.lock().await.clear();
         Ok(())
     }

@@ -8,6 +8,7 @@ mod envelope;
 mod fence;
 mod history;
 mod journal;
+mod kubernetes;
 mod layout;
 mod ledger;
 mod locked;
@@ -27,11 +28,12 @@ pub use backend::{
 pub use envelope::RecipientChange;
 pub use history::DELETION;
 pub use journal::is_in_a_cloud;
+pub use kubernetes::{Authority, ClusterKeys, ControlPlane, HostKey, Installation, KubernetesRecord, ObjectName, Pin};
 pub use ledger::Ledger;
 pub use locked::LockedLedger;
 pub use record::{
-    Approval, ApprovedUnit, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, Life, NodeAction,
-    NodeRecord, Owed, PastVersion, TemplatesOrigin, UnitRecord,
+    Approval, ApprovedUnit, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, LATEST_FORMAT, Life,
+    NodeAction, NodeRecord, Owed, PastVersion, TemplatesOrigin, UnitRecord,
 };
 pub use retry::persistently;
 pub use unit::{MachineCondition, StoredUnit};

@@ -6,10 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Installation;
 use crate::engine::{Action, Change, Kind, Pins, Variables};
 
-/// The version of the format of a store that is not encrypted, and of the objects within one that is.
+/// The version of a store's format.
 pub const FORMAT: u32 = 1;
+/// That of a store which is encrypted or holds a Kubernetes cluster's keys. A hullctl that knows neither refuses it.
+pub const LATEST_FORMAT: u32 = 2;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,6 +39,9 @@ pub struct ClusterRecord {
     pub approval: Option<Approval>,
     /// The store to which the cluster was migrated.
     pub moved_to: Option<String>,
+    /// There if hullctl installs the cluster's Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Installation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,7 +123,7 @@ pub struct UnitRecord {
     pub recurring: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRecord {
     pub group: String,
@@ -126,6 +132,9 @@ pub struct NodeRecord {
     pub machine_type: Option<String>,
     /// Its group's, by which it is removed when the group has left the file.
     pub max_unavailable: usize,
+    /// An extra node, which keeps its group's capacity up during a roll and is deleted afterwards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub surge: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -116,6 +116,19 @@ impl StoredUnit {
         digest(serde_json::json!(ids).to_string())
     }
 
+    /// Changes with its machine. `None` if the provider doesn't name the machine's resources.
+    pub fn machine_digest(&self) -> Option<String> {
+        let machine = &self.record.as_ref().filter(|record| !record.machine.is_empty())?.machine;
+        let own = self.state.iter().flat_map(State::instances).filter(|one| is_among(machine, &one.address));
+        Some(digest(serde_json::json!(own.map(|one| &one.id).collect::<Vec<_>>()).to_string()))
+    }
+
+    /// An output that is text, and not empty. It may be a sensitive one.
+    pub fn text_output(&self, name: &str) -> Option<String> {
+        let text = self.state.as_ref()?.outputs().get(name)?.value.as_str()?;
+        (!text.is_empty()).then(|| text.to_owned())
+    }
+
     /// Whether the change whose hooks are owed has reached the machine.
     pub fn owed_change_took_place(&self) -> bool {
         let Some((record, owed)) = self.record.as_ref().zip(self.owed()) else { return false };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use console::{Style, Term};
 
-use super::findings::{Invocation, OUTDATED, errors};
+use super::findings::{Invocation, OUTDATED, certificates, errors};
 use super::text::listed;
 use super::{Text, diff, log, markdown, print_bytes, print_json};
 use crate::cli::global::{App, Format};
@@ -33,6 +33,9 @@ pub fn conclude(app: &App, command: &str, options: &Options, report: Result<Repo
                 text.append(diff::before_summary(&report.summary, shows_diff, &Term::stdout()));
             }
             invocation.tally(&report).into_iter().for_each(|line| text.heading(line));
+            if let Some(expiry) = report.certificates_expire_at.filter(|_| invocation.is_preview) {
+                text.line(certificates(expiry));
+            }
             if command == "bootstrap" && report.status == Status::InSync && !report.units.is_empty() {
                 text.line(format!("`{}` shows its nodes.", app.global.command_line("status")));
             }

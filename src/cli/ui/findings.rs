@@ -96,6 +96,15 @@ impl<'a> Invocation<'a> {
 /// Goes before the names of [`Report::outdated`].
 pub const OUTDATED: &str = "Made with an older cloud config (`converge --replace outdated` makes them anew)";
 
+/// When the first of the masters' certificates expires.
+pub fn certificates(expiry: jiff::Timestamp) -> String {
+    let day = expiry.strftime("%F");
+    match expiry.duration_since(jiff::Timestamp::now()) {
+        left if left.is_negative() => format!("The certificates expired on {day}."),
+        left => format!("The certificates expire on {day}, in {}.", counted(left.as_hours() as usize / 24, "day")),
+    }
+}
+
 /// Each error with the units that failed alike, and then the command's own.
 pub fn errors(report: &Report) -> Vec<(Option<String>, &Coded)> {
     let alike = grouped(report.failures(), |(_, error)| error.message.clone()).into_iter().map(|failures| {

@@ -13,7 +13,7 @@ mod text;
 pub mod yaml;
 
 pub use conclusion::{conclude, print_error, print_usage};
-pub use findings::OUTDATED;
+pub use findings::{OUTDATED, certificates};
 pub use log::{LogFormat, start as start_log};
 pub use rounds::Rounds;
 pub use terminal::{Preferences, Terminal};

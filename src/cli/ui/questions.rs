@@ -53,6 +53,10 @@ pub fn typed_prefix(prefix: &str) -> dialoguer::Result<Answer> {
     })
 }
 
+pub fn types(prompt: &str, expected: &str) -> dialoguer::Result<bool> {
+    Ok(Input::<String>::new().with_prompt(prompt).allow_empty(true).interact()?.trim() == expected)
+}
+
 struct YesNoOrDiff;
 
 impl Theme for YesNoOrDiff {

@@ -7,7 +7,7 @@ use super::text::{counted, grouped, listed};
 use crate::config::MASTERS;
 use crate::engine::{Action, Change, Detail, Reason};
 use crate::runner::{Summary, SummaryEntry};
-use crate::schedule::{Class, Proposal, UnitAction};
+use crate::schedule::{Class, KUBERNETES, KUBERNETES_NODE, Proposal, UnitAction};
 
 /// Goes before [`Fold::lost_data`].
 pub const DELETES_DATA: &str = "This deletes data for good: all that is stored on";
@@ -93,6 +93,7 @@ pub fn remarks(summary: &Summary) -> Vec<(&'static str, String)> {
         proposals.filter(|proposal| holds(proposal)).map(|proposal| proposal.unit.clone()).collect::<Vec<_>>()
     };
     let remarks = [
+        ("Extra nodes, which are deleted when their group has rolled", those(|one| one.surge)),
         ("Changed by new templates, not by the cluster file", those(|one| one.from_new_templates)),
         ("May change further, once the base's new outputs are known", those(|one| one.provisional)),
         ("Deferred until the base's outputs have changed", summary.deferred.clone()),
@@ -116,7 +117,7 @@ fn shape(entry: &SummaryEntry) -> String {
         let names: Vec<_> = change.attributes.iter().map(|attribute| &attribute.name).collect();
         (&change.address, change.action, change.drifted, change.reason, names)
     });
-    let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type));
+    let group = entry.node.as_ref().map(|node| (&node.group, &node.machine_type)).ok_or(&entry.proposal.unit);
     let Proposal { left_over, loses_data, .. } = &entry.proposal;
     format!("{:?}", (section, group, entry.action, left_over, loses_data, changes.collect::<Vec<_>>()))
 }
@@ -155,6 +156,11 @@ impl Fold<'_> {
         let changes = &first.proposal.changes;
         let mut lines: Vec<_> = match (self.section, first.action) {
             (Section::Create, _) if first.node.is_some() => Vec::new(),
+            (Section::Create, _) if first.proposal.unit == KUBERNETES => {
+                let versions =
+                    changes.iter().flat_map(|(change, _)| &change.attributes).filter_map(|one| one.detail.as_ref());
+                versions.map(|version| format!("version {}", version.after)).collect()
+            }
             (Section::Create, _) => {
                 vec![counted(changes.iter().filter(|(change, _)| change.action.creates()).count(), "resource")]
             }
@@ -192,6 +198,9 @@ impl Fold<'_> {
         if change.reason == Some(Reason::Off) {
             return format!("start {} (drift): {}", change.address, reasons.join(", "));
         }
+        if change.resource_type == KUBERNETES_NODE && change.action == Action::Create {
+            return "join the cluster, of which its machine is no part".to_owned();
+        }
         let why = match (change.reason, change.drifted) {
             (_, true) if change.action == Action::Create => "because it was deleted outside hullctl (drift)".to_owned(),
             (Some(Reason::Tainted), _) => "which a failed creation has left".to_owned(),
@@ -217,13 +226,7 @@ pub(super) mod tests {
     pub fn entry(index: usize, change: Change) -> SummaryEntry {
         let class = if change.action == Action::Update { Class::Harmless } else { Class::Destructive };
         let (unit, changes) = (format!("demo-worker-{index}"), vec![(change, class)]);
-        let node = NodeRecord {
-            group: "worker".into(),
-            index: index as u32,
-            zone: None,
-            machine_type: None,
-            max_unavailable: 1,
-        };
+        let node = NodeRecord { group: "worker".into(), index: index as u32, ..NodeRecord::default() };
         SummaryEntry {
             proposal: Proposal { unit, changes, ..Proposal::default() },
             node: Some(node),

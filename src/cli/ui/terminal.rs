@@ -225,6 +225,12 @@ impl Operator for Terminal {
                 let question = format!("Apply the destructive changes to {}?", counted(units.len(), "unit"));
                 return self.ask_about(&units, move || questions::yes_no_or_diff(&question)).await;
             }
+            Question::Restore { prefix, taken_at } => {
+                let prompt = format!(
+                    "To undo all that Kubernetes has stored since {taken_at:.0}, type the cluster's prefix, {prefix}"
+                );
+                return self.prompt(move || questions::types(&prompt, &prefix)).await;
+            }
             Question::RollBack => {
                 "The bootstrap failed, and can be resumed. Roll back instead, and destroy what it has made?".to_owned()
             }

@@ -75,6 +75,11 @@ impl Round<'_> {
         gauge(registry, "last_run_timestamp_seconds", "When the last round ended", seconds(self.ended));
         gauge(registry, "last_run_duration_seconds", "How long the last round took", self.took.as_secs_f64());
 
+        if let Some(expiry) = self.report.certificates_expire_at {
+            let help = "When the first of the masters' certificates expires";
+            gauge(registry, "certificate_expiry_timestamp_seconds", help, seconds(expiry));
+        }
+
         let statuses = [Status::InSync, Status::Changed, Status::Destructive, Status::Error];
         let statuses = statuses.map(|one| (vec![("status", name(one))], (one == *status).into()));
         gauges(registry, "cluster_status", "1 for what remained after the last round", statuses);

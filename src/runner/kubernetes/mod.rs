@@ -10,34 +10,52 @@ mod nodes;
 mod template;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::change::Kubelet;
-use self::connection::Connection;
+pub(crate) use self::connection::ApiSource;
+use self::connection::KubeconfigFile;
 use self::nodes::Nodes;
+pub(crate) use self::template::drift as template_drift;
 use super::hook::{Hook, HookNode, NodeAction, Readiness};
 
+/// A survey asks about every node at once, and each request in flight is a connection.
+const READS_AT_ONCE: usize = 16;
+
 pub struct KubernetesHook {
-    connection: Connection,
+    source: Arc<dyn ApiSource>,
+    reads: Arc<Semaphore>,
+    /// hullctl has installed the cluster, and one listing tells a check of all its Nodes.
+    is_installed: bool,
     timeout: Duration,
 }
 
 impl KubernetesHook {
     /// Connects on first use, and again whenever the kubeconfig changes. `timeout` bounds a drain.
     pub fn new(kubeconfig: Option<PathBuf>, context: Option<String>, timeout: Duration) -> Self {
-        Self { connection: Connection::new(kubeconfig, context), timeout }
+        Self { is_installed: false, ..Self::of_installed(Arc::new(KubeconfigFile::new(kubeconfig, context)), timeout) }
+    }
+
+    pub(crate) fn of_installed(source: Arc<dyn ApiSource>, timeout: Duration) -> Self {
+        Self { source, reads: Arc::new(Semaphore::new(READS_AT_ONCE)), is_installed: true, timeout }
+    }
+
+    async fn nodes(&self) -> Result<Nodes> {
+        Ok(Nodes::new(self.source.client().await?, self.reads.clone()))
     }
 
     /// A machine that vanished may have left its Node behind.
     async fn mark_left_over(&self, node: &HookNode) -> Result<()> {
-        let nodes = self.connection.nodes().await?;
+        let nodes = self.nodes().await?;
         for found in nodes.of_unit(node).await? {
             nodes.edit(&found, |found| change::begin(found, node)).await?;
         }
@@ -45,7 +63,7 @@ impl KubernetesHook {
     }
 
     async fn vacate(&self, node: &HookNode, stop: &CancellationToken) -> Result<()> {
-        let nodes = self.connection.nodes().await?;
+        let nodes = self.nodes().await?;
         let found = nodes.of_unit(node).await?;
         if found.is_empty() {
             return missing(node, node.never_ready);
@@ -68,7 +86,7 @@ impl KubernetesHook {
     }
 
     async fn finish(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
-        let nodes = self.connection.nodes().await?;
+        let nodes = self.nodes().await?;
         match (action, applied) {
             (NodeAction::Update, false) => release(&nodes, node, change::end).await,
             (_, false) => release(&nodes, node, change::suspend).await,
@@ -89,7 +107,7 @@ impl KubernetesHook {
     }
 
     async fn survey(&self, node: &HookNode) -> Result<Readiness> {
-        let nodes = self.connection.nodes().await?;
+        let nodes = self.nodes().await?;
         let Some(found) = nodes.get(node.kubernetes_name()).await? else { return Ok(not_registered(node)) };
         if change::is_still_silent(&nodes, &found).await? {
             return Ok(not_heard(&found.name_any()));
@@ -102,6 +120,7 @@ impl KubernetesHook {
 impl Hook for KubernetesHook {
     async fn before(&self, node: &HookNode, action: NodeAction, stop: &CancellationToken) -> Result<()> {
         match action {
+            NodeAction::Create if self.is_installed && node.outputs.is_empty() => Ok(()),
             NodeAction::Create => {
                 let marked = stop.run_until_cancelled(self.mark_left_over(node)).await;
                 allow_no_cluster(marked.context("stopped")?)
@@ -116,9 +135,9 @@ impl Hook for KubernetesHook {
 
     async fn is_ready(&self, node: &HookNode, applied: Option<NodeAction>) -> Result<Readiness> {
         let Some(action) = applied else { return self.survey(node).await };
-        let nodes = match self.connection.nodes().await {
+        let nodes = match self.nodes().await {
             // Another hook may yet fetch the kubeconfig, or add the context to one that exists.
-            Err(error) if action == NodeAction::Create || self.connection.lacks_its_file() => {
+            Err(error) if action == NodeAction::Create || self.source.is_incomplete() => {
                 return Ok(Readiness::TooEarly(format!("{error:#}")));
             }
             nodes => nodes?,
@@ -132,21 +151,30 @@ impl Hook for KubernetesHook {
     }
 
     async fn after(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
+        if self.is_installed && action == NodeAction::Create && (node.never_ready || !applied) {
+            return Ok(());
+        }
         let finished = self.finish(node, action, applied).await;
         if action == NodeAction::Create { allow_no_cluster(finished) } else { finished }
     }
 
     async fn drift(&self, node: &HookNode) -> Result<Vec<String>> {
-        let found = with_template(&self.connection.nodes().await?, node).await?;
+        if self.is_installed {
+            return Ok(Vec::new());
+        }
+        let found = with_template(&self.nodes().await?, node).await?;
         Ok(found.map(|found| template::drift(&found, &node.template)).unwrap_or_default())
     }
 
     async fn unready_reason(&self, node: &HookNode) -> Result<Option<String>> {
+        if self.is_installed {
+            return Ok(None);
+        }
         Ok(if let Readiness::NotReady(why) = self.survey(node).await? { Some(why) } else { None })
     }
 
     async fn mend(&self, node: &HookNode) -> Result<()> {
-        let nodes = self.connection.nodes().await?;
+        let nodes = self.nodes().await?;
         let Some(found) = with_template(&nodes, node).await? else { return Ok(()) };
         nodes.edit(&found, |found| template::apply(found, &node.template)).await
     }
@@ -215,7 +243,7 @@ fn allow_no_cluster(result: Result<()>) -> Result<()> {
     })
 }
 
-fn readiness(found: &Node) -> Readiness {
+pub(crate) fn readiness(found: &Node) -> Readiness {
     let name = found.name_any();
     match nodes::ready_condition(found) {
         _ if found.metadata.deletion_timestamp.is_some() => {

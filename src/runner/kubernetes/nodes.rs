@@ -19,8 +19,6 @@ use crate::runner::hook::HookNode;
 /// Finds a unit's Node during a change, after which the unit's outputs may name another, or none.
 pub const UNIT_LABEL: &str = "hullctl/unit";
 
-/// A survey asks about every node at once, and each request in flight is a connection.
-const READS_AT_ONCE: usize = 16;
 const EDIT_ATTEMPTS: usize = 10;
 const LONGEST_LABEL_VALUE: usize = 63;
 
@@ -32,8 +30,8 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn new(client: Client) -> Self {
-        Self { api: Api::all(client.clone()), client, reads: Arc::new(Semaphore::new(READS_AT_ONCE)) }
+    pub fn new(client: Client, reads: Arc<Semaphore>) -> Self {
+        Self { api: Api::all(client.clone()), client, reads }
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Node>> {

@@ -1,0 +1,2 @@
+#!/bin/bash
+call_etcd "$CALL" "$BODY"

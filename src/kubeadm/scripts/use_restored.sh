@@ -1,0 +1,2 @@
+#!/bin/bash
+mv -T /var/lib/etcd/restored /var/lib/etcd/data
