@@ -250,15 +250,16 @@ impl Installer {
         let (registration, current) = (self.registration(node)?, self.current()?);
         let name = &registration.name;
         let get = || async move { Ok(self.nodes().await?.get_opt(name).await?) };
-        let mut found = self.poll("the API", get).await?;
+        let found = self.poll("the API", get).await?;
         self.apply_network_once().await;
         // A lone master that resumes from its volume finds its old machine's Node.
         let provider_id = found.as_ref().and_then(|found| found.spec.as_ref()?.provider_id.clone());
-        if is_new && provider_id.zip(registration.provider_id.clone()).is_some_and(|(old, new)| old != new) {
+        let is_stale = is_new && provider_id.zip(registration.provider_id.clone()).is_some_and(|(old, new)| old != new);
+        if is_stale {
             self.poll("the API", || self.delete_node(&registration.name)).await?;
-            found = None;
         }
-        if found.is_none() {
+        // A kubelet registers only when it starts.
+        if is_stale || found.is_none() && !is_new {
             let values = [self.joining_values()?, vec![("ONLY_IF_EXPIRED", "no".to_owned())]].concat();
             self.run_on(connection, node, script::REGISTER, values).await?;
         }

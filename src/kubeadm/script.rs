@@ -49,7 +49,7 @@ scripts! {
     UPGRADE "upgrade" true "upgrading its control plane" KUBEADM;
     RENEW "renew" true "renewing its certificates" "";
     STOP_SERVING "stop_serving" true "stopping its API server" "";
-    RESUME_SERVING "resume_serving" true "starting its API server" "";
+    RESUME_SERVING "resume_serving" true "checking its control plane" "";
     LEAVE "leave" true "leaving the control plane" "";
     SNAPSHOT "snapshot" true "taking a snapshot of etcd" "Check that /var/lib/etcd has room for a copy of the database.";
     UNPACK_SNAPSHOT "unpack_snapshot" true "verifying and unpacking the snapshot" "";

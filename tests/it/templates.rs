@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::project::{Project, first_engine, on_both_engines};
 use crate::support::testbed::repository;
 
-const TEMPLATES: [&str; 2] = ["templates", "examples/reference/templates"];
+const TEMPLATES: [&str; 3] = ["templates", "examples/kubernetes/own/templates", "examples/reference/templates"];
 
 on_both_engines!(every_template_is_formatted);
 

@@ -1,12 +1,11 @@
 //! The emulator's API, used as someone would who goes behind hullctl's back.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::faulty_api::FaultyApi;
-use super::project::Project;
+use super::project::{Project, launched};
 use super::testbed::Moto;
 
 /// Takes a list of `[service, method, arguments, JMESPath]`, and prints the list of results.
@@ -90,7 +89,7 @@ impl Moto {
 
     #[track_caller]
     fn calls(&self, calls: Value) -> Vec<Value> {
-        let mut python = Command::new("python3");
+        let mut python = launched(&self.launcher, "python3");
         python.args(["-c", CLIENT, &calls.to_string()]).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
         let output = python.envs(&self.env).env("AWS_DEFAULT_REGION", &self.env["AWS_REGION"]).output().unwrap();
         assert!(output.status.success(), "{calls}\n{}", String::from_utf8_lossy(&output.stderr));

@@ -1,3 +1,4 @@
+pub mod booted;
 pub mod docs;
 pub mod ec2;
 pub mod faulty_api;

@@ -74,6 +74,8 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub struct Project {
     dir: TempDir,
     pub env: BTreeMap<String, String>,
+    /// The words of a program that becomes the command which follows them.
+    pub launcher: Vec<String>,
 }
 
 impl Project {
@@ -89,7 +91,8 @@ impl Project {
             ("CHECKPOINT_DISABLE", "1".to_owned()),
             ("AWS_EC2_METADATA_DISABLED", "true".to_owned()),
         ];
-        let project = Self { env: passed_on.chain(own).map(|(name, value)| (name.to_owned(), value)).collect(), dir };
+        let env = passed_on.chain(own).map(|(name, value)| (name.to_owned(), value)).collect();
+        let project = Self { env, dir, launcher: Vec::new() };
         project.write("cluster.yaml", cluster_file);
         project
     }
@@ -192,8 +195,15 @@ impl Project {
 
     /// `args` are split at spaces.
     pub fn command(&self, args: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hullctl"));
-        command.args(args.split_whitespace()).current_dir(self.dir.path()).env_clear().envs(&self.env);
+        let mut command = self.program(env!("CARGO_BIN_EXE_hullctl"));
+        command.args(args.split_whitespace());
+        command
+    }
+
+    /// Any program, where hullctl would run.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = launched(&self.launcher, program);
+        command.current_dir(self.dir.path()).env_clear().envs(&self.env);
         command
     }
 
@@ -224,8 +234,7 @@ impl Project {
 
     pub fn with_hullctl_on_path(&self, program: &str) -> Command {
         let folder = Path::new(env!("CARGO_BIN_EXE_hullctl")).parent().unwrap().display();
-        let mut command = Command::new(program);
-        command.current_dir(self.dir.path()).env_clear().envs(&self.env);
+        let mut command = self.program(program);
         command.env("PATH", format!("{folder}:{}", self.env["PATH"]));
         command
     }
@@ -277,6 +286,13 @@ impl Project {
     }
 }
 
+pub fn launched(launcher: &[String], program: &str) -> Command {
+    let mut words = launcher.iter().map(String::as_str).chain([program]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
 fn ending(mut terminal: rexpect::session::PtySession, args: &str, screen: String) -> Run {
     let screen = screen + &terminal.exp_eof().unwrap();
     let code = match terminal.process().wait().unwrap() {
@@ -311,6 +327,10 @@ impl Running {
 
     pub fn stderr(&self) -> String {
         read(&self.output.path().join("stderr"))
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     pub fn wait(mut self) -> Run {

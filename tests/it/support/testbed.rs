@@ -30,14 +30,42 @@ pub fn exported(file: &Path) -> BTreeMap<String, String> {
 pub struct Moto {
     dir: TempDir,
     pub env: BTreeMap<String, String>,
+    testbed: &'static str,
+    /// What a program must be started through to reach it.
+    pub launcher: Vec<String>,
 }
 
 impl Moto {
     pub fn start() -> Self {
-        let mut moto = Self { dir: TempDir::new().unwrap(), env: BTreeMap::new() };
-        assert!(moto.script("up"), "moto did not start");
+        let mut moto = Self::up("aws-cloud");
         moto.env = exported(&moto.dir.path().join("env"));
         moto
+    }
+
+    /// One whose instances boot, in a network of its own.
+    pub fn booting() -> Self {
+        let cache = required("BOOTING_CLOUD_CACHE");
+        let mut moto = Self::up("booting-cloud");
+        moto.env = [("BOOTING_CLOUD_CACHE", cache.as_str()), ("AWS_REGION", "us-east-1")]
+            .map(|(name, value)| (name.into(), value.into()))
+            .into();
+        moto.launcher =
+            [&moto.script_path(), Path::new("run"), moto.dir.path()].map(|word| word.display().to_string()).into();
+        moto
+    }
+
+    fn up(testbed: &'static str) -> Self {
+        let moto = Self { dir: TempDir::new().unwrap(), env: BTreeMap::new(), testbed, launcher: Vec::new() };
+        assert!(moto.script("up"), "moto did not start");
+        moto
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.dir.path()
+    }
+
+    fn script_path(&self) -> PathBuf {
+        repository().join("scripts/testbeds").join(self.testbed)
     }
 
     pub fn endpoint(&self) -> &str {
@@ -45,8 +73,7 @@ impl Moto {
     }
 
     fn script(&self, verb: &str) -> bool {
-        let script = repository().join("scripts/testbeds/aws-cloud");
-        Command::new(script).arg(verb).arg(self.dir.path()).status().is_ok_and(|status| status.success())
+        Command::new(self.script_path()).arg(verb).arg(self.dir.path()).status().is_ok_and(|status| status.success())
     }
 }
 
