@@ -1,4 +1,7 @@
 //! The manual's commands and links.
+//!
+//! A block marked `console booted` needs machines that boot, and is not run here. It may show only commands that the
+//! tests in `booting` run, and lines that those commands have printed.
 
 use std::path::PathBuf;
 
@@ -38,13 +41,16 @@ fn every_transcript_is_what_the_commands_print() {
 }
 
 /// Shell blocks that [`every_command_that_the_manual_shows_succeeds`] leaves out, by a text in each, and why.
-const ELSEWHERE: [(&str, &str); 8] = [
+const ELSEWHERE: [(&str, &str); 11] = [
     ("scripts/test ", "the_readme_leads_to_a_sandbox runs its first line; the second runs these tests"),
     ("aws-cloud up", "the_readme_leads_to_a_cluster_on_the_emulator"),
     ("lab-worker-0", "provider_docs"),
     ("hullctl worker apply", "worker::faults"),
     ("tf-state", "worker::faults"),
     ("admin.conf", "it needs machines that boot"),
+    ("hullctl kubectl ", "booting"),
+    ("hullctl ssh ", "booting"),
+    ("hullctl etcd ", "booting"),
     ("scripts/bench", "it needs an idle machine"),
     ("CRASH_KILLS", "crash, with fewer kills"),
 ];
