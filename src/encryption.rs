@@ -23,6 +23,7 @@ const SECRET_PREFIX: &str = "AGE-SECRET-KEY-";
 const POST_QUANTUM_PREFIX: &str = "age1pq1";
 
 /// Public keys, such as `age1…`. A store without any is not encrypted.
+#[doc(hidden)]
 pub type Recipients = BTreeSet<String>;
 
 /// Its error never quotes `text`, which may be a secret key.

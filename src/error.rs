@@ -12,43 +12,66 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::refusal::Refusal;
 
+/// The kind of an error. JSON output has it in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Code {
+    /// The cloud's credentials are missing, wrong or expired.
     Unauthenticated,
+    /// The credentials lack a permission.
     Unauthorized,
+    /// The account has reached a quota.
     QuotaExceeded,
+    /// The cloud has had too many requests.
     RateLimited,
+    /// An object can't be deleted while another uses it.
     DependencyInTheWay,
+    /// The cloud has no capacity for now.
     ResourcesDepleted,
     /// Kubernetes has no node for an engine's Pod.
     Unschedulable,
+    /// The cloud or the engine rejects a value or a template.
     ConfigurationProblem,
+    /// The cloud has answered with a server error.
     CloudUnavailable,
+    /// A connection to the cloud was reset, or timed out.
     Network,
     /// The engine failed for a reason that has no code of its own.
     Engine,
+    /// A file, a flag or an argument is wrong.
     InvalidInput,
     /// Going on would not be safe.
     Refused,
+    /// The changes need an approval that has not been given.
     ApprovalRequired,
+    /// The operator has answered no.
     Declined,
+    /// Another run holds the cluster's lock.
     Locked,
+    /// This run no longer holds the lock, and has stopped writing.
     LockLost,
+    /// The store can't be read or written.
     Store,
     /// The key of an encrypted store is missing or wrong.
     AgeKey,
+    /// A stored state or record is damaged.
     UnreadableState,
     /// A resource may exist that is in no state.
     NeedsRecovery,
+    /// A hook has failed.
     Hook,
     /// A machine can't be reached over SSH.
     Ssh,
     /// A step of installing or keeping Kubernetes failed.
     Kubernetes,
+    /// A node is not ready, so that the roll can't go on.
     NotReady,
+    /// The time allowed has run out.
     Timeout,
+    /// A signal or a [`Shutdown`](crate::shutdown::Shutdown) has stopped the command.
     Interrupted,
+    /// None of the other codes fits.
     Other,
 }
 
@@ -136,7 +159,7 @@ pub(crate) fn advice(error: &str) -> Option<String> {
 
 impl Code {
     /// Sorts a cloud's error by its text.
-    pub fn classify(text: &str) -> Self {
+    pub(crate) fn classify(text: &str) -> Self {
         static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
             RegexSet::new(CLOUD_PATTERNS.map(|(_, pattern)| pattern)).expect("the patterns are valid")
         });
@@ -148,6 +171,7 @@ impl Code {
         error.downcast_ref::<Coded>().map_or(Self::Other, |coded| coded.code)
     }
 
+    /// Whether the same request may succeed if it is repeated later.
     pub fn is_transient(self) -> bool {
         matches!(
             self,
@@ -180,13 +204,16 @@ impl Code {
 
 /// An error with its code, as reports show it.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, thiserror::Error)]
+#[non_exhaustive]
 pub struct Coded {
+    /// What a program branches on.
     pub code: Code,
     /// Without the line that names the log, which `Display` adds.
     pub message: String,
     /// The file with all that the engine or the hook printed.
     #[serde(skip)]
     pub log: Option<PathBuf>,
+    /// The reason as data, if hullctl has refused to go on.
     #[serde(skip)]
     pub refusal: Option<Box<Refusal>>,
 }
@@ -211,10 +238,12 @@ impl Serialize for Coded {
 }
 
 impl Coded {
+    /// An error without a log or a refusal.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), log: None, refusal: None }
     }
 
+    /// The error of work that was asked to stop.
     pub fn interrupted() -> Self {
         Self::new(Code::Interrupted, "stopped before it was done")
     }
@@ -234,7 +263,7 @@ impl From<&anyhow::Error> for Coded {
 }
 
 /// Gives a code to an error that has none yet.
-pub trait OrCode<T> {
+pub(crate) trait OrCode<T> {
     fn or_code(self, code: Code) -> anyhow::Result<T>;
 }
 

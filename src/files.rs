@@ -10,6 +10,7 @@ use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
+/// Where hullctl keeps files on this computer.
 #[derive(Clone, Debug)]
 pub struct Folders {
     /// Initialised modules, plugins and schemas. Safe to delete.
@@ -20,7 +21,7 @@ pub struct Folders {
 
 impl Folders {
     /// `HULLCTL_CACHE_DIR` and `HULLCTL_WORK_DIR`, or else the XDG cache and state folders.
-    pub fn from_env() -> Result<Self> {
+    pub(crate) fn from_env() -> Result<Self> {
         let choose = |variable: &str, default: fn(&dyn BaseStrategy) -> PathBuf| match std::env::var_os(variable) {
             Some(path) if !path.is_empty() => Ok::<_, anyhow::Error>(std::path::absolute(path)?),
             _ => {
@@ -34,12 +35,12 @@ impl Folders {
         })
     }
 
-    pub fn logs(&self) -> PathBuf {
+    pub(crate) fn logs(&self) -> PathBuf {
         self.work.join("logs")
     }
 
     /// Has a folder for each of a cluster's applies that is running, or whose state is not saved yet.
-    pub fn applies(&self, cluster_uuid: &str) -> PathBuf {
+    pub(crate) fn applies(&self, cluster_uuid: &str) -> PathBuf {
         self.work.join("applies").join(cluster_uuid)
     }
 
@@ -59,7 +60,7 @@ impl Folders {
     }
 
     /// Searched for an engine after PATH.
-    pub fn fetched_engines(&self) -> PathBuf {
+    pub(crate) fn fetched_engines(&self) -> PathBuf {
         self.cache.join("bin")
     }
 }

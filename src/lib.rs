@@ -1,5 +1,13 @@
 //! Builds and keeps a Kubernetes cluster by driving Terraform or OpenTofu.
+//!
+//! Read a cluster file with [`config::ClusterText`], open an [`operation::Session`] on its store, and call
+//! [`operation::bootstrap`], [`operation::check`], [`operation::converge`] or [`operation::destroy`].
+//!
+//! Items that are hidden from this reference are there for the binary and the tests, and may change in any release.
 
+#![deny(missing_docs)]
+
+#[doc(hidden)]
 pub mod cli;
 pub mod config;
 pub mod encryption;
@@ -18,4 +26,5 @@ pub mod shutdown;
 pub mod store;
 mod system;
 
+#[doc(inline)]
 pub use cli::enable_provider_host;

@@ -13,11 +13,12 @@ use crate::error::Coded;
 pub(crate) const STOPPING: &str = "Stopping: nothing new starts, and running engines save their states.";
 
 #[async_trait]
-pub trait ShutdownHook: Send + Sync {
+pub(crate) trait ShutdownHook: Send + Sync {
     /// Returns when it is safe to exit.
     async fn shut_down(&self);
 }
 
+/// Stops commands gracefully: nothing new starts, and running engines save their states. Clones stop together.
 #[derive(Clone, Default)]
 pub struct Shutdown {
     token: CancellationToken,
@@ -62,12 +63,12 @@ impl Shutdown {
     }
 
     /// The first signal that was received.
-    pub fn signal(&self) -> Option<i32> {
+    pub(crate) fn signal(&self) -> Option<i32> {
         self.signal.get().copied()
     }
 
     /// The hook is held weakly, so it goes when its owner does.
-    pub fn register(&self, hook: Weak<dyn ShutdownHook>) {
+    pub(crate) fn register(&self, hook: Weak<dyn ShutdownHook>) {
         for scope in self.scopes() {
             let mut hooks = scope.hooks.lock().expect("no holder panics");
             if hooks.len() == hooks.capacity() {

@@ -255,8 +255,8 @@ fn kubernetes_work_left(record: &Result<Arc<KubernetesRecord>, Coded>) -> Option
 
 /// Each with its kind. What a run that holds the lock has begun is not known to have failed.
 fn work_left(name: &str, unit: &StoredUnit, is_locked: bool) -> Vec<(&'static str, String)> {
-    let trouble = unit.check_usable(name).err().map(|error| error.message);
-    let mut left = match (trouble, &unit.record) {
+    let problem = unit.check_usable(name).err().map(|error| error.message);
+    let mut left = match (problem, &unit.record) {
         (Some(why), _) if unit.unreadable.is_some() => vec![("unreadable", why)],
         (Some(why), _) if !unit.set_aside.is_empty() => vec![("set_aside", why)],
         (Some(_), _) if is_locked => return vec![("applying", "an apply has begun and not ended.".to_owned())],
@@ -273,6 +273,6 @@ fn work_left(name: &str, unit: &StoredUnit, is_locked: bool) -> Vec<(&'static st
     if unit.node().is_some_and(|node| node.surge) {
         left.push(("surge", "it is a roll's extra node, which the next converge deletes.".to_owned()));
     }
-    left.extend(unit.owed().map(|owed| ("hooks", hooks(owed.action))));
+    left.extend(unit.pending_hooks().map(|pending| ("hooks", hooks(pending.action))));
     left
 }

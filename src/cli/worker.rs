@@ -9,7 +9,7 @@ use super::global::Global;
 use super::ui::{LogFormat, start_log};
 use crate::pod::Objects;
 use crate::pod::objects::Names;
-use crate::pod::worker::{Command, Outcome, TerminationLog, Worker};
+use crate::pod::worker::{Command, TerminationLog, Worker, WorkerExit};
 use crate::shutdown::Shutdown;
 
 /// Apply, destroy or validate a module from ConfigMaps, in place of Gardener's terraformer
@@ -90,7 +90,7 @@ impl Args {
                 log.write(&outcome).unwrap_or_else(|error| tracing::error!("{error:#}"));
                 outcome
             }
-            Err(error) => Outcome::from(Err(error)),
+            Err(error) => WorkerExit::from(Err(error)),
         };
         if !outcome.is_success() {
             tracing::error!("{}", outcome.errors);
@@ -98,7 +98,7 @@ impl Args {
         Ok(outcome.code)
     }
 
-    async fn work(&self, base_dir: PathBuf, global: &Global, shutdown: &Shutdown) -> Result<Outcome> {
+    async fn work(&self, base_dir: PathBuf, global: &Global, shutdown: &Shutdown) -> Result<WorkerExit> {
         let config = crate::kubernetes::config(given(&self.kubeconfig).map(Path::new), None).await?;
         let namespace = given(&self.namespace).unwrap_or(&config.default_namespace).to_owned();
         let names = Names {

@@ -105,6 +105,7 @@ pub(super) struct GroupSection {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[doc(hidden)]
 pub struct HooksSection {
     /// Runs first; if it fails, the node is left untouched.
     pub before: Option<String>,
@@ -155,6 +156,7 @@ pub(super) enum Encryption {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[allow(dead_code, reason = "most fields only define the schema; their values are read from the document")]
 pub struct KubernetesSection {
     /// The release that hullctl installs and keeps, such as 1.34.3. Without it, hullctl makes machines only.
     #[schemars(extend("type" = ["string", "number", "null"]))]
@@ -183,28 +185,29 @@ pub struct KubernetesSection {
     pub context: Option<String>,
 }
 
+/// Where and how `--executor kubernetes` starts its Pods.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExecutorSection {
     /// It is where the Pods run.
-    pub namespace: String,
+    pub(crate) namespace: String,
     /// It holds hullctl, the engine and the plugins.
-    pub image: String,
+    pub(crate) image: String,
     /// The Pods' service account; by default `hullctl-executor`.
-    pub service_account: Option<String>,
+    pub(crate) service_account: Option<String>,
     /// Secrets whose keys become the engine's environment, for the cloud's credentials.
     #[serde(default)]
-    pub secrets: Vec<String>,
+    pub(crate) secrets: Vec<String>,
     /// `requests` and `limits`, as in a Pod.
     #[serde(default)]
-    pub resources: Resources,
+    pub(crate) resources: Resources,
     /// How many seconds a Pod may wait for a node; by default 30. An autoscaler needs some minutes.
     #[schemars(range(min = 1, max = 86400))]
-    pub schedule_timeout_seconds: Option<u64>,
+    pub(crate) schedule_timeout_seconds: Option<u64>,
     /// The path of the management cluster's kubeconfig; by default the one that kubectl uses.
-    pub kubeconfig: Option<PathBuf>,
+    pub(crate) kubeconfig: Option<PathBuf>,
     /// A context within it; by default its current one.
-    pub context: Option<String>,
+    pub(crate) context: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -29,6 +29,7 @@ const MOST_NODES: u32 = 5000;
 /// The text of a cluster file.
 #[derive(Clone, Debug)]
 pub struct ClusterText {
+    /// The file's YAML or JSON.
     pub text: String,
     /// How messages name it.
     pub name: String,
@@ -62,17 +63,14 @@ impl ClusterText {
         ClusterFiles(vec![self.clone()]).address()
     }
 
+    /// Validates the whole file, and reads its templates. The error lists every mistake.
     pub fn cluster(&self) -> Result<Cluster> {
         ClusterFiles(vec![self.clone()]).cluster()
-    }
-
-    /// As [`ClusterFiles::mistakes`], for this file alone.
-    pub fn mistakes(&self) -> Vec<Mistake> {
-        ClusterFiles(vec![self.clone()]).mistakes()
     }
 }
 
 impl ClusterFiles {
+    /// Reads the files, in the order in which they are merged.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         if paths.iter().filter(|path| *path == Path::new("-")).count() > 1 {
             crate::error::fail!(InvalidInput, "standard input can be read only once. Give `-f -` once.");
@@ -93,12 +91,13 @@ impl ClusterFiles {
         address_in(&mut document, templates)
     }
 
+    /// Merges and validates the files, and reads their templates. The error lists every mistake.
     pub fn cluster(&self) -> Result<Cluster> {
         cluster_in(&mut self.document()?)
     }
 
     /// Those of the reasons why [`cluster`](Self::cluster) fails that have a place in these files.
-    pub fn mistakes(&self) -> Vec<Mistake> {
+    pub(crate) fn mistakes(&self) -> Vec<Mistake> {
         let Ok(mut document) = self.document() else {
             return self.0.iter().filter_map(|file| Outline::read(&file.text, &file.name).err()).collect();
         };
@@ -107,7 +106,7 @@ impl ClusterFiles {
     }
 
     /// One file that would mean the same in [`Address::dir`]. It has each `!file`'s text, and no defaults.
-    pub fn merged(&self) -> Result<Value> {
+    pub(crate) fn merged(&self) -> Result<Value> {
         self.merge().map(|document| document.value)
     }
 

@@ -14,6 +14,7 @@ pub(super) const MANIFEST: &str = "provider.yaml";
 /// `provider.yaml`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[doc(hidden)]
 pub struct Manifest {
     /// The built-in provider over whose files and keys this one's are laid.
     pub extends: Option<String>,
@@ -43,6 +44,7 @@ pub struct Manifest {
 /// How a machine's state tells whether it runs.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[doc(hidden)]
 pub struct Power {
     /// An attribute of the resources that make up the machine.
     pub attribute: String,
@@ -52,6 +54,7 @@ pub struct Power {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[doc(hidden)]
 pub struct Layout {
     pub name: String,
     #[serde(default)]

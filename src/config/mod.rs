@@ -20,19 +20,24 @@ mod provider;
 mod store_url;
 mod words;
 
-pub use cloud_config::CloudConfig;
 pub use cluster::{Address, BASE, Cluster, Group, MASTERS};
-pub(crate) use conform::validator;
-pub use editor::editor_schema;
-pub use file::{EncryptionSection, ExecutorSection, HooksSection, KubernetesSection, Resources};
-pub use kubeadm::KubeadmDocuments;
-pub use kubernetes::KubernetesSpec;
+pub use file::ExecutorSection;
 pub use load::{ClusterFiles, ClusterText};
-pub use manifest::{Layout, Manifest, Power};
 pub use node_template::{NodeTemplate, Taint, TaintEffect};
-pub(crate) use objects::yaml_documents;
-pub(crate) use paths::resolve;
-pub use problem::{Mistake, suggestion};
 pub use provider::{Provider, Step};
 pub use store_url::StoreUrl;
+
+pub(crate) use cloud_config::CloudConfig;
+pub(crate) use conform::validator;
+pub(crate) use editor::editor_schema;
+pub(crate) use file::{EncryptionSection, KubernetesSection};
+pub(crate) use kubeadm::KubeadmDocuments;
+pub(crate) use kubernetes::KubernetesSpec;
+pub(crate) use objects::yaml_documents;
+pub(crate) use paths::resolve;
+pub(crate) use problem::{Mistake, suggestion};
 pub(crate) use words::{duration, is_dns_label, shell_word};
+
+// For the tests.
+pub use file::HooksSection;
+pub use manifest::{Layout, Manifest, Power};

@@ -15,21 +15,30 @@ const NAME_RULE: &str = "at most 63 letters, digits, `-`, `_` and `.`, with a le
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeTemplate {
+    /// Labels that each Node gets.
     pub labels: BTreeMap<String, String>,
+    /// Annotations that each Node gets.
     pub annotations: BTreeMap<String, String>,
+    /// Taints that each Node gets.
     pub taints: Vec<Taint>,
 }
 
+/// A taint of a Kubernetes Node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
+    /// The key that a toleration must match.
     pub key: String,
+    /// Its value, which may be empty.
     #[serde(default)]
     pub value: String,
+    /// What it does to Pods that don't tolerate it.
     pub effect: TaintEffect,
 }
 
+/// One of Kubernetes' three effects.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would turn the schema's `enum` into a `oneOf`")]
 pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,

@@ -26,11 +26,15 @@ const ANY_NODE: &str = "node";
 /// By path within the provider's folder.
 type Files = BTreeMap<String, SourceFile>;
 
+/// Which of a provider's modules a unit is built from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Step {
+    /// The network, and all else that the nodes share.
     BaseInfrastructure,
+    /// A machine of the control plane.
     MasterNode,
+    /// A worker.
     StaticNode,
 }
 
@@ -43,20 +47,24 @@ impl fmt::Display for Step {
 /// A folder of templates for one cloud.
 #[derive(Clone, Debug)]
 pub struct Provider {
+    /// As the cluster file's `provider` gives it.
     pub name: String,
+    #[doc(hidden)]
     pub manifest: Manifest,
     /// How messages name the folder.
-    pub origin: String,
-    pub is_built_in: bool,
+    pub(crate) origin: String,
+    pub(crate) is_built_in: bool,
     files: Files,
 }
 
 impl Provider {
+    #[doc(hidden)]
     pub fn built_in_names() -> Vec<String> {
         BUILT_IN.dirs().map(|dir| dir.path().to_string_lossy().into_owned()).collect()
     }
 
     /// Looks in `own`, and then among the built-in providers.
+    #[doc(hidden)]
     pub fn find(name: &str, own: Option<&Path>) -> Result<Self> {
         let Some(provider) = Self::search(name, own)? else {
             let known = folders_in(own)?.into_iter().chain(Self::built_in_names());
@@ -77,7 +85,7 @@ impl Provider {
     }
 
     /// Each file's path within the provider's folder, and its content.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.files.iter().map(|(path, file)| (path.as_str(), file.content.as_slice()))
     }
 
@@ -113,7 +121,7 @@ impl Provider {
         Ok(Self { name: name.to_owned(), manifest, origin, is_built_in: false, files })
     }
 
-    pub fn layout(&self, name: Option<&str>) -> Result<&Layout> {
+    pub(crate) fn layout(&self, name: Option<&str>) -> Result<&Layout> {
         let layouts = &self.manifest.layouts;
         let Some(name) = name else { return Ok(&layouts[0]) };
         layouts.iter().find(|layout| layout.name.eq_ignore_ascii_case(name)).with_context(|| {
@@ -125,7 +133,7 @@ impl Provider {
         })
     }
 
-    pub fn module(&self, layout: &str, step: Step) -> Result<ModuleSource> {
+    pub(crate) fn module(&self, layout: &str, step: Step) -> Result<ModuleSource> {
         let names = [Some(step.to_string()), (step != Step::BaseInfrastructure).then(|| ANY_NODE.to_owned())];
         let names: Vec<_> = names.iter().flatten().map(String::as_str).collect();
         self.first_module(layout, &names)?.with_context(|| {
@@ -139,7 +147,7 @@ impl Provider {
     }
 
     /// The module that lists a cluster's objects in the cloud, if it has one.
-    pub fn inventory(&self, layout: &str) -> Result<Option<ModuleSource>> {
+    pub(crate) fn inventory(&self, layout: &str) -> Result<Option<ModuleSource>> {
         self.first_module(layout, &["inventory"])
     }
 
@@ -152,7 +160,7 @@ impl Provider {
     }
 
     /// Fills into a module's variables the defaults of `settings` and `instanceClass` that they lack.
-    pub fn add_defaults(&self, variables: &mut Value) {
+    pub(crate) fn add_defaults(&self, variables: &mut Value) {
         for (pointer, schema) in
             [("/settings", &self.manifest.settings), ("/node/instanceClass", &self.manifest.instance_class)]
         {
@@ -162,12 +170,13 @@ impl Provider {
         }
     }
 
+    #[doc(hidden)]
     pub fn harmless(&self) -> Vec<String> {
         self.manifest.harmless.clone().unwrap_or_else(|| vec!["tags".to_owned(), "tags_all".to_owned()])
     }
 
     /// The machine's type in words, from a group's `instanceClass`.
-    pub fn machine_type(&self, instance_class: &serde_json::Map<String, Value>) -> Option<String> {
+    pub(crate) fn machine_type(&self, instance_class: &serde_json::Map<String, Value>) -> Option<String> {
         let usual = ["instanceType", "machineType", "flavor", "flavorName", "size"];
         let mut keys = self.manifest.machine_type.as_deref().into_iter().chain(usual);
         keys.find_map(|key| instance_class.get(key)?.as_str()).map(str::to_owned)

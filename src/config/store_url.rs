@@ -10,17 +10,24 @@ use super::is_dns_label;
 
 const FORMS: &str = "a store is a folder, s3://BUCKET/PATH or kubernetes://NAMESPACE";
 
+/// The place of one of the built-in stores.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StoreUrl {
     /// An absolute path without `.` or `..`.
     Folder(PathBuf),
     /// `path` may be empty, and has no `/` at either end.
     S3 {
+        /// The bucket's name.
         bucket: String,
+        /// What all keys begin with.
         path: String,
     },
+    /// Secrets in one namespace of a Kubernetes cluster.
     Kubernetes {
+        /// The namespace's name.
         namespace: String,
+        /// The kubeconfig's context; by default the current one.
         context: Option<String>,
     },
 }
@@ -44,7 +51,7 @@ impl StoreUrl {
     }
 
     /// Whether other machines can reach the store.
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         !matches!(self, Self::Folder(_))
     }
 }

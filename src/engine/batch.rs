@@ -35,7 +35,7 @@ static DEPENDS_ON_ITS_PLACE: LazyLock<Regex> = LazyLock::new(|| {
 
 impl ModuleSource {
     /// The root module that calls this one for many nodes. `None` unless this one means the same there.
-    pub fn batched(&self) -> Option<Self> {
+    pub(crate) fn batched(&self) -> Option<Self> {
         let is_eligible = self.declares("node") && self.variable_files().next().is_none();
         if !is_eligible || !self.is_movable(Path::new(&self.root), 0) {
             return None;
@@ -126,14 +126,14 @@ fn resolve(folder: &Path, relative: &str) -> PathBuf {
 
 impl Job {
     /// The variables that all nodes of a batch must have alike.
-    pub fn shared_variables(&self) -> Variables {
+    pub(crate) fn shared_variables(&self) -> Variables {
         let mut shared = self.declared_variables();
         shared.retain(|name, _| !OWN_VARIABLES.contains(&name.as_str()));
         shared
     }
 
     /// One job for these, which have states, the same shared variables, and the module that `batched` was made from.
-    pub fn batch(batched: Arc<ModuleSource>, jobs: &[Job]) -> Result<Self> {
+    pub(crate) fn batch(batched: Arc<ModuleSource>, jobs: &[Job]) -> Result<Self> {
         let first = jobs.first().context("a batch has a job")?;
         let states = jobs.iter().map(|job| Some((module_of(job), job.state.as_ref()?))).collect::<Option<Vec<_>>>();
         let states = states.context("a job of a batch has a state")?;
@@ -161,7 +161,7 @@ fn module_of(job: &Job) -> String {
 
 impl Plan {
     /// From a batch's plan, the plan of one of its jobs if that has no change.
-    pub fn of_unchanged(&self, job: &Job) -> Option<Self> {
+    pub(crate) fn of_unchanged(&self, job: &Job) -> Option<Self> {
         let prefix = format!("{}.", module_of(job));
         let own = |address: &String| Some(address.strip_prefix(&prefix)?.to_owned());
         let Changes { resources, outputs, vanished, observed, warnings } = &self.changes;

@@ -13,17 +13,22 @@ use crate::files::{self, Folders, digest, write_atomically};
 /// Every engine is larger, and every shim that has an engine's name is smaller.
 const SMALLEST_ENGINE: u64 = 40 << 20;
 
+/// Which of the two engines it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Kind {
+    /// HashiCorp's Terraform.
     Terraform,
+    /// OpenTofu.
     Tofu,
 }
 
 impl Kind {
     /// In the order in which a new cluster prefers them.
-    pub const ALL: [Self; 2] = [Self::Terraform, Self::Tofu];
+    pub(crate) const ALL: [Self; 2] = [Self::Terraform, Self::Tofu];
 
+    /// The name of its binary.
     pub fn program(self) -> &'static str {
         match self {
             Self::Terraform => "terraform",
@@ -32,7 +37,7 @@ impl Kind {
     }
 
     /// The host that this engine gives to a short plugin address.
-    pub fn registry(self) -> &'static str {
+    pub(crate) fn registry(self) -> &'static str {
         match self {
             Self::Terraform => "registry.terraform.io",
             Self::Tofu => "registry.opentofu.org",

@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::host::{Purpose, Trouble};
+use super::host::{HostFailure, Purpose};
 use super::job::SavedPlan;
 use super::module::Module;
-use super::process::{self, Stakes, Transcript};
+use super::process::{self, AtRisk, Transcript};
 use super::workdir::{Contents, Visit, WorkDir, remove_states};
-use super::{Changes, Driver, Event, Job, Plan, PlannedOutput, Redactor, State, errored, zip};
+use super::{Changes, Driver, EngineEvent, Job, Plan, PlannedOutput, Redactor, State, errored, zip};
 use crate::error::{Code, Coded};
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -25,14 +25,14 @@ const VARIABLES_FILE: &str = "hullctl.auto.tfvars.json";
 const PLAN_FILE: &str = "plan";
 
 /// A place among the engines that may run at once.
-pub type Turn<'a> = SemaphorePermit<'a>;
+pub type Permit<'a> = SemaphorePermit<'a>;
 
 impl Driver {
-    pub async fn turn_to_plan(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
+    pub async fn permit_to_plan(&self, stop: &CancellationToken) -> Result<Permit<'_>> {
         Ok(unless_stopped(stop, self.plans.enter()).await??)
     }
 
-    pub async fn turn_to_apply(&self, stop: &CancellationToken) -> Result<Turn<'_>> {
+    pub async fn permit_to_apply(&self, stop: &CancellationToken) -> Result<Permit<'_>> {
         Ok(unless_stopped(stop, self.applies.acquire()).await??)
     }
 
@@ -57,14 +57,14 @@ impl Driver {
             command.arg("-state").arg(&state_file).arg("-var-file").arg(&variables).arg("-out").arg(&plan_file);
             command.args(job.replace.iter().map(|address| format!("-replace={address}")));
             command.args(job.reading.requests_at_once.map(|most| format!("-parallelism={most}")));
-            let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await?;
+            let transcript = process::run(command, folder.path(), AtRisk::None, stop, |_| {}).await?;
             if !self.gives_up_host(&module, &transcript) {
                 break transcript;
             }
         };
         // A Go panic exits with 2 as well.
         let (mut changes, outputs) =
-            match transcript.status.code().filter(|_| transcript.events.iter().any(Event::is_summary)) {
+            match transcript.status.code().filter(|_| transcript.events.iter().any(EngineEvent::is_summary)) {
                 Some(0) => Default::default(),
                 Some(2) => match Changes::outlined_by(&transcript.events, job) {
                     Some(changes) => (changes, BTreeMap::new()),
@@ -81,7 +81,7 @@ impl Driver {
         if let Some(attribute) = &job.reading.attribute {
             changes.observed = refreshed_state(&plan_file)?.values_of(attribute);
         }
-        let mut warnings = transcript.events.iter().filter_map(Event::warning).peekable();
+        let mut warnings = transcript.events.iter().filter_map(EngineEvent::warning).peekable();
         if let Some(redactor) = warnings.peek().map(|_| job.redactor()) {
             changes.warnings = warnings.map(|warning| redactor.redact(&warning.to_string())).collect();
         }
@@ -116,7 +116,7 @@ impl Driver {
         plan: &Plan,
         folder: &Path,
         stop: &CancellationToken,
-        on_event: impl FnMut(&Event),
+        on_event: impl FnMut(&EngineEvent),
     ) -> Result<Transcript> {
         let saved = plan.saved.as_ref().context("this plan was not made on this computer")?;
         let (module, _) = self.module_and_mended_state(job, stop).await?;
@@ -129,7 +129,7 @@ impl Driver {
         }
         command.arg(saved.folder.path().join(PLAN_FILE));
         errored::prepare(&visit.dir, &saved.state, folder)?;
-        let transcript = process::run(command, folder, Stakes::State, stop, on_event).await?;
+        let transcript = process::run(command, folder, AtRisk::State, stop, on_event).await?;
         errored::rescue(folder, &saved.state, &folder.join(STATE_FILE))?;
         Ok(transcript)
     }
@@ -140,7 +140,7 @@ impl Driver {
         let (module, _, visit) = self.visit_alone(job, folder.path(), stop).await?;
         let mut command = self.command(&module, &visit.dir, job, Purpose::Plan).await;
         command.args(args).arg("-no-color");
-        let transcript = process::run(command, folder.path(), Stakes::None, stop, |_| {}).await;
+        let transcript = process::run(command, folder.path(), AtRisk::None, stop, |_| {}).await;
         remove_states(&visit.dir);
         let transcript = transcript?;
         if !transcript.status.success() {
@@ -181,7 +181,7 @@ impl Driver {
         if failure.code == Code::RateLimited {
             self.plans.narrow_to(self.plans.width() / 2);
         }
-        if transcript.hosted && Trouble::of(&failure.message).is_some() {
+        if transcript.hosted && HostFailure::of(&failure.message).is_some() {
             failure.message += "\nThe plugin ran under the provider host, which keeps none of its output. \
                                 To see a crash's trace, run the command with `--provider-host off`.";
         }

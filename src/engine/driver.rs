@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::host::{self, Host, Plugin, Purpose, Spec, Trouble};
+use super::host::{self, Host, HostConfig, HostFailure, Plugin, Purpose};
 use super::limits::PlanGate;
 use super::module::{Module, ModuleCache};
 use super::process::Transcript;
@@ -25,9 +25,13 @@ use crate::error::Coded;
 use crate::files::{self, Folders};
 use crate::shutdown::unless_stopped;
 
+/// How engines run on this computer.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct DriverOptions {
+    /// Where their files go.
     pub folders: Folders,
+    /// How many run at once.
     pub limits: Limits,
     /// The hullctl binary, or a program that calls [`enable_provider_host`](crate::enable_provider_host). With `None`,
     /// each engine starts its own plugins.
@@ -37,7 +41,7 @@ pub struct DriverOptions {
 impl DriverOptions {
     /// With the usual folders, and this program as the provider host if that is wanted and it can be one. Without
     /// `parallelism`, as many engines run as fit.
-    pub fn new(parallelism: Option<NonZeroUsize>, wants_host: bool) -> Result<Self> {
+    pub(crate) fn new(parallelism: Option<NonZeroUsize>, wants_host: bool) -> Result<Self> {
         let provider_host = host::own_program()?.filter(|_| wants_host);
         let fitting = || Limits::fitting(provider_host.is_some());
         let limits = parallelism.map_or_else(fitting, |limit| Limits::both(limit.get()));
@@ -196,9 +200,9 @@ impl Driver {
     /// Whether a failed run that changed nothing is worth repeating, because from now on it runs the stock way.
     pub(super) fn gives_up_host(&self, module: &Module, transcript: &Transcript) -> bool {
         let is_suspect = transcript.hosted && !transcript.interrupted && !transcript.status.success();
-        let reason = match Trouble::of(&transcript.errors()).filter(|_| is_suspect) {
-            Some(Trouble::Unattached) => "the engine could not attach to it",
-            Some(Trouble::Crash) => "a plugin crashed under it",
+        let reason = match HostFailure::of(&transcript.errors()).filter(|_| is_suspect) {
+            Some(HostFailure::Unattached) => "the engine could not attach to it",
+            Some(HostFailure::Crash) => "a plugin crashed under it",
             None => return false,
         };
         self.do_without_host(module, reason);
@@ -233,7 +237,7 @@ impl Driver {
         let cell = self.hosts.cell((module.dir.clone(), dir.to_owned(), only_in_state.clone()));
         let host = cell.get_or_init(|| async {
             let in_place = |plugin: &Plugin| Plugin { binary: module.dir.join(&plugin.binary), ..plugin.clone() };
-            let spec = Spec {
+            let config = HostConfig {
                 dir: dir.to_owned(),
                 plugins: manifest.plugins.iter().map(in_place).collect(),
                 words: &manifest.words | &only_in_state,
@@ -241,7 +245,7 @@ impl Driver {
             };
             let mut command = Command::new(program);
             environment::apply(&mut command);
-            let started = Host::start(command, spec).await;
+            let started = Host::start(command, config).await;
             started.inspect_err(|error| self.do_without_host(module, &format!("{error:#}"))).ok().map(Arc::new)
         });
         host.await.clone()

@@ -11,7 +11,7 @@ use crate::error::{Code, advice};
 
 /// One line of the stream.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Event {
+pub struct EngineEvent {
     #[serde(rename = "@message", default)]
     pub message: String,
     #[serde(rename = "type", default)]
@@ -69,7 +69,7 @@ struct Position {
     line: u64,
 }
 
-impl Event {
+impl EngineEvent {
     /// A line that is not JSON, as commands without `-json` print, is only a message.
     pub fn parse(line: &str) -> Self {
         serde_json::from_str(line).unwrap_or_else(|_| Self { message: line.to_owned(), ..Self::default() })
@@ -151,7 +151,7 @@ impl Diagnostic {
     }
 }
 
-impl fmt::Display for Event {
+impl fmt::Display for EngineEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.diagnostic {
             Some(diagnostic) => diagnostic.fmt(f),

@@ -27,6 +27,7 @@ const SILENCE: Duration = Duration::from_secs(60);
 pub struct Download {
     /// Has `v<VERSION>/` with the release's files, as [`RELEASES`] has. With `None`, nothing is downloaded.
     pub mirror: Option<String>,
+    /// Download without asking the operator.
     pub agreed: bool,
 }
 
@@ -195,7 +196,7 @@ mod tests {
             assert!(parse_mirror(url).is_ok(), "{url}");
         }
         for url in ["http://mirror.example", "http://localhost.example", "/srv/mirror", "file:///srv/mirror"] {
-            assert!(parse_mirror(url).is_err(), "{url}");
+            assert_eq!(Code::of(&parse_mirror(url).unwrap_err()), Code::InvalidInput, "{url}");
         }
     }
 }

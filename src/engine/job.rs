@@ -17,14 +17,19 @@ pub type Variables = Map<String, Value>;
 /// Everything that a plan depends on, apart from the cloud. It holds secrets.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
+    /// The unit's name.
     pub unit: String,
+    /// The templates to run.
     pub module: Arc<ModuleSource>,
+    /// The module's inputs. They may hold secrets.
     pub variables: Variables,
+    /// The state to start from; `None` for a new unit.
     pub state: Option<State>,
     /// Delete everything.
     pub destroy: bool,
     /// Addresses to replace even if nothing about them has changed.
     pub replace: Vec<String>,
+    #[doc(hidden)]
     pub reading: Reading,
 }
 
@@ -44,13 +49,14 @@ pub struct Reading {
 /// A job's changes, with what it takes to apply exactly those.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
+    /// What an apply of it would change.
     pub changes: Changes,
     /// What the outputs that change will be, secrets included. Empty in an outline.
     pub outputs: BTreeMap<String, PlannedOutput>,
     /// The plugins that made it.
-    pub pins: Pins,
+    pub(crate) pins: Pins,
     /// The job's state with its plugin addresses mended, if they needed it.
-    pub mended: Option<State>,
+    pub(crate) mended: Option<State>,
     /// Absent if there is nothing to apply, or if the plan was made elsewhere.
     #[serde(skip)]
     pub(super) saved: Option<Arc<SavedPlan>>,
@@ -67,7 +73,7 @@ pub(super) struct SavedPlan {
 
 impl Job {
     /// One that deletes and replaces nothing of its own accord.
-    pub fn new(unit: &str, module: Arc<ModuleSource>, variables: Variables, state: Option<State>) -> Self {
+    pub(crate) fn new(unit: &str, module: Arc<ModuleSource>, variables: Variables, state: Option<State>) -> Self {
         Self {
             unit: unit.to_owned(),
             module,
@@ -79,19 +85,20 @@ impl Job {
         }
     }
 
+    /// Only the variables that the module declares, which are those that the engine is given.
     pub fn declared_variables(&self) -> Variables {
         self.variables.clone().into_iter().filter(|(name, _)| self.module.declares(name)).collect()
     }
 
     /// Whether a plan of `other` is also a plan of this job.
-    pub fn same_inputs(&self, other: &Job) -> bool {
+    pub(crate) fn same_inputs(&self, other: &Job) -> bool {
         (&self.unit, self.destroy, &self.replace, &self.state)
             == (&other.unit, other.destroy, &other.replace, &other.state)
             && self.module.id() == other.module.id()
             && self.declared_variables() == other.declared_variables()
     }
 
-    pub fn redactor(&self) -> Redactor {
+    pub(crate) fn redactor(&self) -> Redactor {
         let in_state = self.state.as_ref().map(State::sensitive_values).unwrap_or_default();
         Redactor::new(in_state.iter().chain(self.variables.get("secrets")))
     }
@@ -104,7 +111,7 @@ impl Plan {
     }
 
     /// The state that an apply starts from. `None` if the plan can't be applied here.
-    pub fn starting_state(&self) -> Option<&State> {
+    pub(crate) fn starting_state(&self) -> Option<&State> {
         self.saved.as_ref().map(|saved| &saved.state)
     }
 }

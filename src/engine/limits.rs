@@ -10,10 +10,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Applies mostly wait for the cloud. Plans need the processor too, so they start with few.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Limits {
+    /// How many plans run at once to begin with.
     pub plans: usize,
     /// While the processor has time to spare, the plans widen to this.
     pub most_plans: usize,
+    /// How many applies run at once.
     pub applies: usize,
 }
 
@@ -23,7 +26,7 @@ const SPARE_TIME_BELOW: f32 = 85.0;
 
 impl Limits {
     /// What fits this computer's cores and memory, or its control group's.
-    pub fn fitting(provider_host: bool) -> Self {
+    pub(crate) fn fitting(provider_host: bool) -> Self {
         let mut system = System::new();
         system.refresh_memory();
         let own_groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -36,6 +39,7 @@ impl Limits {
         Self { plans: fit.min(2 * cores), most_plans: fit.min(most_plans), applies: fit }
     }
 
+    /// The same limit for plans and for applies, as `--parallelism` sets it.
     pub fn both(limit: usize) -> Self {
         Self { plans: limit, most_plans: limit, applies: limit }
     }

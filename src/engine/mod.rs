@@ -7,8 +7,9 @@ mod driver;
 mod environment;
 pub(crate) mod errored;
 mod events;
+#[doc(hidden)]
 pub mod fetch;
-pub mod host;
+pub(crate) mod host;
 mod job;
 mod limits;
 mod module;
@@ -16,7 +17,7 @@ mod outline;
 mod output;
 mod pins;
 mod plan;
-pub mod process;
+pub(crate) mod process;
 mod prune;
 mod redact;
 mod relocation;
@@ -31,17 +32,27 @@ mod workdir;
 mod workplace;
 mod zip;
 
-pub use binary::{Engine, Kind, NotInstalled};
-pub use commands::{STATE_FILE, Turn};
-pub use driver::{Driver, DriverOptions};
-pub use events::{Creation, Diagnostic, Event};
-pub use job::{Job, Plan, Reading, Variables};
+pub use binary::Kind;
+pub use driver::DriverOptions;
+#[doc(inline)]
+pub use fetch::Download;
+pub use job::{Job, Plan, Variables};
 pub use limits::Limits;
-pub use module::Module;
-pub use pins::{Pin, Pins};
 pub use plan::{Action, Attribute, Change, Changes, Detail, PlannedOutput, Reason};
-pub use redact::{HIDDEN, Redactor};
-pub use source::{ModuleSource, SourceFile, backend_line, is_configuration, sensitive_variables};
-pub use standalone::{Standalone, Verb};
-pub use state::{Instance, Output, State, is_among};
-pub use value::{PlanValue, UNKNOWN};
+pub use source::{ModuleSource, SourceFile};
+pub use state::{Instance, Output, State};
+pub use value::PlanValue;
+
+pub(crate) use binary::{Engine, NotInstalled};
+pub(crate) use commands::STATE_FILE;
+pub(crate) use driver::Driver;
+pub(crate) use events::{Creation, Diagnostic, EngineEvent};
+pub(crate) use job::Reading;
+pub(crate) use pins::Pins;
+pub(crate) use redact::{HIDDEN, Redactor};
+pub(crate) use source::{backend_line, is_configuration, sensitive_variables};
+pub(crate) use standalone::{Standalone, Verb};
+pub(crate) use state::is_among;
+
+// For the tests.
+pub use value::UNKNOWN;

@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use super::binary::fingerprint;
 use super::host::Plugin;
 use super::pins::LOCK_FILE;
-use super::process::{self, Stakes, Transcript};
+use super::process::{self, AtRisk, Transcript};
 use super::slot::{Entries, Entry};
 use super::workdir::files_below;
 use super::{Engine, ModuleSource, Pins, Redactor, is_configuration};
@@ -184,7 +184,7 @@ impl ModuleCache<'_> {
         command.args(["init", "-input=false", "-backend=false", "-no-color"]).stdin(Stdio::null());
         command.env(PLUGIN_CACHE, self.plugin_cache()?);
         let output = files::temporary_folder(staging, "output-")?;
-        process::run(command, output.path(), Stakes::None, stop, |_| {}).await
+        process::run(command, output.path(), AtRisk::None, stop, |_| {}).await
     }
 
     fn plugin_cache(&self) -> Result<PathBuf> {

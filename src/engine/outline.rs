@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Action, Change, Changes, Event, Job};
+use super::{Action, Change, Changes, EngineEvent, Job};
 use crate::files::digest;
 
 /// One change, without its values.
@@ -24,7 +24,7 @@ struct Resource {
 
 impl Changes {
     /// `None` unless the plan makes a new unit or deletes all of one, and its events account for every change.
-    pub(super) fn outlined_by(events: &[Event], job: &Job) -> Option<Self> {
+    pub(super) fn outlined_by(events: &[EngineEvent], job: &Job) -> Option<Self> {
         if !job.reading.outline_is_enough {
             return None;
         }
@@ -40,7 +40,7 @@ impl Changes {
 
         let totals = &events.iter().rfind(|event| event.is_summary())?.changes;
         let total: Option<u64> = ["add", "change", "remove"].iter().map(|key| totals[key].as_u64()).sum();
-        let is_whole = total == Some(resources.len() as u64) && !events.iter().any(Event::is_torn);
+        let is_whole = total == Some(resources.len() as u64) && !events.iter().any(EngineEvent::is_torn);
         (is_whole && !resources.is_empty()).then(|| Self { resources, outputs, ..Self::default() })
     }
 }

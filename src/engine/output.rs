@@ -2,13 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use super::Event;
+use super::EngineEvent;
 
 /// A longer text is read in pieces of this size, of which its event keeps the first and the last two.
 const PIECE: usize = 64 << 10;
 
 pub(super) enum Found {
-    Event(Box<Event>),
+    EngineEvent(Box<EngineEvent>),
     /// Part of a long message or detail. All of its pieces come before their event.
     Piece(String),
 }
@@ -24,9 +24,9 @@ impl<R: Read> Follower<R> {
     }
 
     /// Passes on the whole lines that have come since the last call.
-    pub fn events(&mut self, mut on_event: impl FnMut(Event)) -> std::io::Result<()> {
+    pub fn events(&mut self, mut on_event: impl FnMut(EngineEvent)) -> std::io::Result<()> {
         self.read(|found| {
-            if let Found::Event(event) = found {
+            if let Found::EngineEvent(event) = found {
                 on_event(*event);
             }
         })
@@ -116,9 +116,9 @@ impl Line {
 
     fn end(mut self, on_found: &mut impl FnMut(Found)) {
         self.end_text(on_found);
-        let event = Event::parse(String::from_utf8_lossy(&self.bytes).trim_end_matches('\r'));
+        let event = EngineEvent::parse(String::from_utf8_lossy(&self.bytes).trim_end_matches('\r'));
         if !event.is_noise() {
-            on_found(Found::Event(Box::new(event)));
+            on_found(Found::EngineEvent(Box::new(event)));
         }
     }
 }
@@ -141,7 +141,7 @@ mod tests {
             let (mut follower, mut pieces, mut events) = (Follower::new(lines.as_bytes()), String::new(), Vec::new());
             let collect = |found| match found {
                 Found::Piece(piece) => pieces += &piece,
-                Found::Event(event) => events.push(event),
+                Found::EngineEvent(event) => events.push(event),
             };
             follower.read(collect).unwrap();
             assert!(pieces == detail + &plain && events.len() == 2 && follower.is_within_a_line(), "{filling}");

@@ -14,23 +14,38 @@ use crate::files::digest;
 /// No resource can have this type.
 const OUTPUT: &str = "output";
 
+/// What a plan does to one resource or output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Action {
+    /// Makes it.
     Create,
+    /// Changes it in place.
     Update,
+    /// Deletes it and makes a new one, in either order.
     Replace,
+    /// Deletes it.
     Delete,
+    /// Takes it out of the state, and leaves it in the cloud.
     Forget,
+    /// Gives it another address in the state.
     Move,
+    /// Takes an existing object into the state.
     Import,
+    /// An action that this version of hullctl doesn't know.
     Unknown,
 }
 
+/// One planned change to a resource or an output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Change {
+    /// Such as `aws_instance.node`.
     pub address: String,
+    /// Such as `aws_instance`.
     pub resource_type: String,
+    /// What is done to it.
     pub action: Action,
     /// For an update, what differs; for a replacement, what forces it.
     pub attributes: Vec<Attribute>,
@@ -50,7 +65,9 @@ pub struct Change {
     pub after: PlanValue,
 }
 
+/// Why a change is planned, where its attributes don't tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Reason {
     /// The operator has asked for the replacement.
     Requested,
@@ -71,27 +88,37 @@ pub struct PlannedOutput {
     pub value: Value,
     /// Has the value's shape, and `true` wherever that is unknown.
     pub unknown: Value,
+    /// Whether the value must not be shown.
     pub sensitive: bool,
 }
 
 /// A top-level attribute of a resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Attribute {
+    /// As the resource's schema has it.
     pub name: String,
     /// Only where the values are short, known and not sensitive.
     pub detail: Option<Detail>,
 }
 
+/// One value of an attribute that changes, as text to show.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Detail {
     /// The attribute, or the one key within it that differs.
     pub path: String,
+    /// The value as it is.
     pub before: String,
+    /// The value as it will be.
     pub after: String,
 }
 
+/// All that one plan has found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Changes {
+    /// The changes to resources.
     pub resources: Vec<Change>,
     /// Of the outputs whose value changes or can't be known yet, each at the address `output.NAME`.
     pub outputs: Vec<Change>,
@@ -138,6 +165,7 @@ struct Difference {
 }
 
 impl Action {
+    #[doc(hidden)]
     pub fn creates(self) -> bool {
         matches!(self, Self::Create | Self::Replace)
     }
@@ -175,23 +203,24 @@ impl Change {
         }
     }
 
+    #[doc(hidden)]
     pub fn of_output(name: &str, action: Action) -> Self {
         Self::plain(format!("{OUTPUT}.{name}"), action, Vec::new())
     }
 
     /// A plan that deletes everything doesn't say what the templates have moved, so the id has to tell.
-    pub fn concerns(&self, object: &Instance) -> bool {
+    pub(crate) fn concerns(&self, object: &Instance) -> bool {
         let has_its_id =
             object.id.is_some() && self.resource_type == object.resource_type && self.identity == object.identity();
         has_its_id || self.address.trim_end_matches("[0]") == object.address.trim_end_matches("[0]")
     }
 
-    pub fn is_output(&self) -> bool {
+    pub(crate) fn is_output(&self) -> bool {
         self.resource_type == OUTPUT
     }
 
     /// What it deletes was left by a creation or a replacement that failed.
-    pub fn clears_a_remnant(&self) -> bool {
+    pub(crate) fn clears_a_remnant(&self) -> bool {
         matches!(self.reason, Some(Reason::Tainted | Reason::Deposed))
     }
 }
@@ -231,6 +260,7 @@ impl Changes {
         Ok((changes, planned.collect()))
     }
 
+    /// Whether an apply would change nothing.
     pub fn is_empty(&self) -> bool {
         self.resources.is_empty() && self.outputs.is_empty()
     }

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
-use super::Event;
+use super::EngineEvent;
 use super::host::Host;
 use super::output::Follower;
 pub use super::transcript::Transcript;
@@ -29,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a stop may cost.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stakes {
+pub enum AtRisk {
     /// The engine changes nothing, so it is killed if it ignores its interrupt.
     None,
     /// The engine has a state to write: it is interrupted once and waited for, and outlives hullctl if need be.
@@ -41,15 +41,15 @@ pub enum Stakes {
 pub async fn run(
     command: Command,
     folder: &Path,
-    stakes: Stakes,
+    at_risk: AtRisk,
     stop: &CancellationToken,
-    mut on_event: impl FnMut(&Event),
+    mut on_event: impl FnMut(&EngineEvent),
 ) -> Result<Transcript> {
     let hosted = Host::is_attached(&command);
-    let mut child = spawn(command, folder, stakes, stop)?;
+    let mut child = spawn(command, folder, at_risk, stop)?;
     let files = (File::open(folder.join(STDOUT))?, File::open(folder.join(STDERR))?);
     let (mut stream, mut events) = (Follower::new(&files.0), Vec::new());
-    let mut ended = std::pin::pin!(supervise(&mut child, stakes, stop));
+    let mut ended = std::pin::pin!(supervise(&mut child, at_risk, stop));
     let mut pause = FOLLOW_EVERY;
     let status = loop {
         let status = tokio::time::timeout(pause, &mut ended).await;
@@ -71,7 +71,7 @@ pub async fn run(
 }
 
 /// A provisioner may print without end.
-fn is_worth_keeping(event: &Event) -> bool {
+fn is_worth_keeping(event: &EngineEvent) -> bool {
     event.kind != "provision_progress"
 }
 
@@ -98,7 +98,7 @@ pub(super) async fn run_attached(mut command: Command, folder: &Path, stop: &Can
         command.process_group(0);
     }
     let mut child = command.spawn().context("can't start the engine")?;
-    if on_terminal { Ok(child.wait().await?) } else { supervise(&mut child, Stakes::State, stop).await }
+    if on_terminal { Ok(child.wait().await?) } else { supervise(&mut child, AtRisk::State, stop).await }
 }
 
 /// Leaves in `folder` the output of an engine that has done nothing yet, for [`complete_events`] to find.
@@ -114,16 +114,16 @@ pub fn is_running(folder: &Path) -> bool {
 
 /// What an engine that has ended wrote to `folder`. `None` if lines may be lost: the computer has restarted
 /// since, or one is cut off.
-pub fn complete_events(folder: &Path) -> Option<Vec<Event>> {
+pub fn complete_events(folder: &Path) -> Option<Vec<EngineEvent>> {
     let file = File::open(folder.join(STDOUT)).ok()?;
     let written = file.metadata().ok()?.modified().ok()?;
     let booted = std::time::UNIX_EPOCH + Duration::from_secs(sysinfo::System::boot_time());
     let (mut stream, mut events) = (Follower::new(file), Vec::new());
     stream.events(|event| events.extend(Some(event).filter(is_worth_keeping))).ok()?;
-    (written > booted && !stream.is_within_a_line() && !events.iter().any(Event::is_torn)).then_some(events)
+    (written > booted && !stream.is_within_a_line() && !events.iter().any(EngineEvent::is_torn)).then_some(events)
 }
 
-fn spawn(mut command: Command, folder: &Path, stakes: Stakes, stop: &CancellationToken) -> Result<Child> {
+fn spawn(mut command: Command, folder: &Path, at_risk: AtRisk, stop: &CancellationToken) -> Result<Child> {
     if stop.is_cancelled() {
         return Err(Coded::interrupted().into());
     }
@@ -136,18 +136,18 @@ fn spawn(mut command: Command, folder: &Path, stakes: Stakes, stop: &Cancellatio
     // The engine inherits this lock with the file, and so holds it for exactly as long as it lives.
     stdout.lock()?;
     tracing::trace!("running {:?}", command.as_std().get_args().collect::<Vec<_>>());
-    command.stdout(stdout).stderr(stderr?).process_group(0).kill_on_drop(stakes == Stakes::None);
+    command.stdout(stdout).stderr(stderr?).process_group(0).kill_on_drop(at_risk == AtRisk::None);
     command.spawn().context("can't start the engine")
 }
 
-async fn supervise(child: &mut Child, stakes: Stakes, stop: &CancellationToken) -> Result<ExitStatus> {
+async fn supervise(child: &mut Child, at_risk: AtRisk, stop: &CancellationToken) -> Result<ExitStatus> {
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).context("the engine has no process id")?;
     if let Some(status) = stop.run_until_cancelled(child.wait()).await {
         return Ok(status?);
     }
     // Exactly once: a second signal makes the engine exit without its last write.
     let _ = kill_process(pid, Signal::INT);
-    if stakes == Stakes::None && tokio::time::timeout(PATIENCE, child.wait()).await.is_err() {
+    if at_risk == AtRisk::None && tokio::time::timeout(PATIENCE, child.wait()).await.is_err() {
         let _ = kill_process_group(pid, Signal::KILL);
     }
     Ok(child.wait().await?)

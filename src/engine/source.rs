@@ -20,10 +20,13 @@ use crate::files;
 pub(super) const GENERATED: &str = ".hullctl-";
 const STATE_PLUGINS: &str = "hullctl_state_plugins";
 
+/// One file of a [`ModuleSource`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceFile {
+    /// Its bytes.
     #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     pub content: Vec<u8>,
+    /// Whether it is written with the permission to execute.
     pub executable: bool,
 }
 
@@ -72,6 +75,7 @@ impl ModuleSource {
         Ok(Self { root: root.to_owned(), files, variables, digest, pins: None })
     }
 
+    /// Whether the root module has a variable of this name.
     pub fn declares(&self, variable: &str) -> bool {
         self.variables.contains(variable)
     }
@@ -94,7 +98,7 @@ impl ModuleSource {
             let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
             directly_in(folder, &self.files).any(|(path, _)| is_configuration(path))
         };
-        let is_one_modules = move |name: &str| name.ends_with(LOCK_FILE) || tfvars::is_read_unasked(name);
+        let is_one_modules = move |name: &str| name.ends_with(LOCK_FILE) || tfvars::is_auto_loaded(name);
         self.files
             .iter()
             .filter(move |(name, _)| !(name.contains(GENERATED) || is_one_modules(name) && is_in_a_module(name)))
@@ -106,7 +110,7 @@ impl ModuleSource {
 
     /// The root module's variable files that the engine reads by itself.
     pub(super) fn variable_files(&self) -> impl Iterator<Item = (&String, &SourceFile)> {
-        directly_in(&self.root, &self.files).filter(|(name, _)| tfvars::is_read_unasked(name))
+        directly_in(&self.root, &self.files).filter(|(name, _)| tfvars::is_auto_loaded(name))
     }
 
     /// What each lock file in the provider's folder holds, of those that can be read.
@@ -116,7 +120,7 @@ impl ModuleSource {
     }
 
     /// The same module, tied to these plugin versions.
-    pub fn pinned(&self, pins: &Pins) -> Self {
+    pub(crate) fn pinned(&self, pins: &Pins) -> Self {
         Self { pins: Some(pins.clone()), ..self.clone() }
     }
 
@@ -155,7 +159,7 @@ impl ModuleSource {
     }
 
     /// What `id` would be with other pins.
-    pub fn id_with(&self, pins: Option<&Pins>) -> String {
+    pub(crate) fn id_with(&self, pins: Option<&Pins>) -> String {
         files::digest(format!("{}{}", self.digest, json!(pins)))
     }
 
@@ -274,17 +278,23 @@ mod tests {
         ModuleSource::new("node", [(format!("node/{name}"), file)].into(), "own")
     }
 
+    fn refusal(name: &str, text: &str) -> String {
+        let error = module(name, text).unwrap_err();
+        assert_eq!(crate::error::Code::of(&error), crate::error::Code::InvalidInput);
+        error.to_string()
+    }
+
     #[test]
     fn a_backend_is_refused_with_its_place() {
         let error = module("main.tf", "# backend\nterraform {\n  backend \"s3\" {}\n}\n").unwrap_err();
         assert!(error.to_string().starts_with("own/node/main.tf:3: a module must have no backend"), "{error}");
-        assert!(module("main.tf.json", r#"{"terraform": [{"cloud": {}}]}"#).is_err());
-        assert!(module("main.tofu", "terraform {\n  cloud {}\n}\n").is_err());
+        assert!(refusal("main.tf.json", r#"{"terraform": [{"cloud": {}}]}"#).contains("no backend or cloud"));
+        assert!(refusal("main.tofu", "terraform {\n  cloud {}\n}\n").contains("no backend or cloud"));
     }
 
     #[test]
     fn secrets_must_be_sensitive() {
-        assert!(module("main.tf", "variable \"secrets\" {}").is_err());
+        assert!(refusal("main.tf", "variable \"secrets\" {}").contains("sensitive = true"));
         assert!(module("main.tf", "variable \"secrets\" {\r\n  sensitive = true\r\n}").unwrap().declares("secrets"));
         assert!(module("a.tf.json", r#"{"variable": {"secrets": {"sensitive": true}}}"#).unwrap().declares("secrets"));
     }

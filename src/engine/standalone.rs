@@ -7,8 +7,8 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use super::pins::LOCK_FILE;
-use super::process::{self, Stakes, Transcript};
-use super::{Engine, Event, Pins, State, errored};
+use super::process::{self, AtRisk, Transcript};
+use super::{Engine, EngineEvent, Pins, State, errored};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -32,7 +32,12 @@ pub struct Standalone {
 
 impl Standalone {
     /// An `Ok` says only that the engine ran.
-    pub async fn run(&self, verb: Verb, stop: &CancellationToken, on_event: impl FnMut(&Event)) -> Result<Transcript> {
+    pub async fn run(
+        &self,
+        verb: Verb,
+        stop: &CancellationToken,
+        on_event: impl FnMut(&EngineEvent),
+    ) -> Result<Transcript> {
         let mut command = self.engine.command(&self.module);
         command.stdin(Stdio::null()).args::<&[&str], _>(match verb {
             Verb::Init => &["init", "-input=false", "-backend=false", "-no-color"],
@@ -47,11 +52,11 @@ impl Standalone {
             command.arg("-state").arg(&self.state).arg("-var-file").arg(&self.variables);
         }
         if !matches!(verb, Verb::Apply | Verb::Destroy) {
-            return process::run(command, &self.output, Stakes::None, stop, on_event).await;
+            return process::run(command, &self.output, AtRisk::None, stop, on_event).await;
         }
         let before = State::parse(std::fs::read(&self.state)?)?;
         errored::prepare(&self.module, &before, &self.output)?;
-        let transcript = process::run(command, &self.output, Stakes::State, stop, on_event).await?;
+        let transcript = process::run(command, &self.output, AtRisk::State, stop, on_event).await?;
         errored::rescue(&self.output, &before, &self.state)?;
         Ok(transcript)
     }

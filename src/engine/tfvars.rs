@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::SourceFile;
 
-pub(super) fn is_read_unasked(path: &str) -> bool {
+pub(super) fn is_auto_loaded(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or_default().trim_end_matches(".json");
     name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use super::output::{Follower, Found};
-use super::{Event, Redactor};
+use super::{EngineEvent, Redactor};
 use crate::error::{Code, Coded};
 use crate::logs;
 
@@ -18,7 +18,7 @@ const LONGEST_MESSAGE: usize = 24 << 10;
 pub struct Transcript {
     pub status: ExitStatus,
     /// Without what provisioners print, and without the middle of very long texts.
-    pub events: Vec<Event>,
+    pub events: Vec<EngineEvent>,
     /// Its beginning.
     pub stderr: String,
     pub interrupted: bool,
@@ -33,9 +33,9 @@ impl Transcript {
     pub fn has_lost_output(&self) -> bool {
         let has_end = self.events.iter().any(|event| event.is_summary() || event.error().is_some());
         // Standard error explains only an engine that never began: one that did may have merely warned there.
-        let never_began = !self.stderr.is_empty() && !self.events.iter().any(Event::is_structured);
+        let never_began = !self.stderr.is_empty() && !self.events.iter().any(EngineEvent::is_structured);
         let ended_silently = self.status.code().is_some() && !has_end && !never_began;
-        ended_silently || self.events.iter().any(Event::is_torn)
+        ended_silently || self.events.iter().any(EngineEvent::is_torn)
     }
 
     /// The engine's errors, each once.
@@ -44,7 +44,7 @@ impl Transcript {
     }
 
     fn each_error(&self) -> Vec<String> {
-        let mut errors: Vec<_> = self.events.iter().filter_map(Event::error).map(ToString::to_string).collect();
+        let mut errors: Vec<_> = self.events.iter().filter_map(EngineEvent::error).map(ToString::to_string).collect();
         errors.dedup();
         // With traces on, or after a panic, there is far more than an error message should hold.
         let said: Vec<_> = self.stderr.lines().filter(|line| !line.trim().is_empty()).take(30).collect();
@@ -79,10 +79,10 @@ impl Transcript {
                 is_long = true;
                 log.push(&piece);
             }
-            Found::Event(event) if std::mem::take(&mut is_long) => {
+            Found::EngineEvent(event) if std::mem::take(&mut is_long) => {
                 log.push(&format!("\n{}\n", shortened(redactor.redact(&event.to_string()), LONGEST_ERROR)));
             }
-            Found::Event(event) => log.push(&format!("{event}\n")),
+            Found::EngineEvent(event) => log.push(&format!("{event}\n")),
         })?;
         let (mut stderr, mut line) = (BufReader::new(from_the_start(stderr)?), Vec::new());
         while stderr.by_ref().take(1 << 20).read_until(b'\n', &mut line)? > 0 {

@@ -9,19 +9,24 @@ use super::{HIDDEN, Redactor};
 use crate::files::digest;
 
 /// How an unknown value is shown.
+#[doc(hidden)]
 pub const UNKNOWN: &str = "(known after apply)";
 
 /// Holds no secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum PlanValue {
+    /// It is known only after the apply.
     #[default]
     Unknown,
     /// A keyed digest, which tells whether two are the same. It is never shown.
     Sensitive(String),
     /// Null, a boolean, a number or a text.
     Plain(Value),
+    /// A list, whose elements may be unknown or sensitive.
     List(Vec<PlanValue>),
+    /// A map or an object, whose values may be unknown or sensitive.
     Map(BTreeMap<String, PlanValue>),
 }
 
@@ -56,6 +61,7 @@ impl Concealer<'_> {
 }
 
 impl PlanValue {
+    /// What stands for an object or an attribute that is absent.
     pub const NULL: Self = Self::Plain(Value::Null);
 
     /// An entry of a map. All of an unknown value is unknown.
@@ -69,14 +75,14 @@ impl PlanValue {
     }
 
     /// The keys of two maps together.
-    pub fn keys_with<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a String> {
+    pub(crate) fn keys_with<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a String> {
         let maps =
             [self, other].into_iter().filter_map(|value| if let Self::Map(map) = value { Some(map) } else { None });
         maps.flat_map(BTreeMap::keys).collect()
     }
 
     /// Plugins turn null into an empty collection and back without meaning anything.
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         match self {
             Self::Plain(value) => value.is_null(),
             Self::List(items) => items.is_empty(),
@@ -86,7 +92,7 @@ impl PlanValue {
     }
 
     /// Whether this or any part of it passes `test`.
-    pub fn has(&self, test: fn(&Self) -> bool) -> bool {
+    pub(crate) fn has(&self, test: fn(&Self) -> bool) -> bool {
         match self {
             Self::List(items) => items.iter().any(|item| item.has(test)),
             Self::Map(entries) => entries.values().any(|entry| entry.has(test)),
@@ -95,7 +101,7 @@ impl PlanValue {
     }
 
     /// What the two agree on. The rest is unknown.
-    pub fn common_with(&self, other: &Self) -> Self {
+    pub(crate) fn common_with(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Map(_), Self::Map(_)) => {
                 let entry = |key: &String| (key.clone(), self.get(key).common_with(other.get(key)));

@@ -136,7 +136,7 @@ impl Installer {
     pub(super) async fn await_master(&self, master: &str) -> Result<()> {
         self.progress(master, "waiting until it is ready");
         let is_ready = || async move {
-            match self.access.probe(master).await?.trouble() {
+            match self.access.probe(master).await?.problem() {
                 Some(why) => bail!("{why}"),
                 None => Ok(()),
             }

@@ -81,7 +81,7 @@ impl Hook for InstallHook {
             return Ok(Readiness::Ready);
         }
         Ok(match self.installer.access.probe(&node.name).await {
-            Ok(probe) => probe.trouble().map_or(Readiness::Ready, |why| Readiness::NotReady(why.to_owned())),
+            Ok(probe) => probe.problem().map_or(Readiness::Ready, |why| Readiness::NotReady(why.to_owned())),
             Err(error) => Readiness::NotReady(format!("{error:#}")),
         })
     }
@@ -110,7 +110,7 @@ impl Hook for InstallHook {
         let observed = self.installer.observe().await;
         let Ok(nodes) = &observed.nodes else { return Ok(None) };
         let of_master = observed.masters.probes.get(&node.name).and_then(|probe| match probe {
-            Ok(probe) => probe.trouble().map(str::to_owned),
+            Ok(probe) => probe.problem().map(str::to_owned),
             Err(error) => Some(error.message.clone()),
         });
         let of_node = nodes.get(node.kubernetes_name()).and_then(|found| match readiness(found) {

@@ -37,7 +37,7 @@ impl Observation {
 
     /// Whether it is a member of etcd in good standing, and serves the API.
     pub fn is_serving(&self, master: &str) -> bool {
-        self.masters.probe(master).is_some_and(|probe| probe.trouble().is_none())
+        self.masters.probe(master).is_some_and(|probe| probe.problem().is_none())
     }
 
     /// The members of etcd that belong to no master.

@@ -85,7 +85,7 @@ impl Probe {
     }
 
     /// Why this master can't be counted on, if it can't.
-    pub fn trouble(&self) -> Option<&'static str> {
+    pub fn problem(&self) -> Option<&'static str> {
         match self {
             Self { has_joined: false, .. } => Some("it has not joined the cluster"),
             Self { etcd: None, .. } => Some("its etcd member is down, or has no quorum"),
@@ -111,7 +111,7 @@ impl Masters {
 
     /// Those that can't be counted on.
     pub fn unready(&self) -> Vec<String> {
-        let is_unready = |master: &&String| self.probe(master).is_none_or(|probe| probe.trouble().is_some());
+        let is_unready = |master: &&String| self.probe(master).is_none_or(|probe| probe.problem().is_some());
         self.probes.keys().filter(is_unready).cloned().collect()
     }
 }
@@ -168,6 +168,6 @@ mod tests {
              members {\"error\": \"etcdserver: rpc not supported for learner\"}\n",
         );
         assert_eq!(probe.expires, "2028-01-04T13:00:00Z".parse().ok());
-        assert_eq!(probe.trouble(), Some("its etcd member is down, or has no quorum"));
+        assert_eq!(probe.problem(), Some("its etcd member is down, or has no quorum"));
     }
 }

@@ -16,12 +16,14 @@ use crate::store::{ClusterRecord, Life};
 
 /// What a check found, with the plans that [`converge_checked`](super::converge_checked) can apply.
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Checked {
+    /// What the check has found.
     pub report: Report,
     /// By unit.
     pub plans: BTreeMap<String, UnitPlan>,
     /// A converge with [`Options::harmless_only`] would have something to apply.
-    pub has_harmless_work: bool,
+    pub(crate) has_harmless_work: bool,
 }
 
 /// Reports drift and pending changes. Writes nothing to the store, and takes no lock.

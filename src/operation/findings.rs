@@ -64,7 +64,7 @@ pub(super) fn report<'a>(
         status: shown.clone().map(Unit::remains).max().unwrap_or(Status::InSync),
         units: shown.clone().map(|unit| unit_report(unit, options)).collect(),
         summary: summary(remaining.clone(), warnings.clone()),
-        dismissed: remaining.all(|unit| unit.skip == Some(Skip::Dismissed) && unit.stored.owed().is_none()),
+        dismissed: remaining.all(|unit| unit.skip == Some(Skip::Dismissed) && unit.stored.pending_hooks().is_none()),
         has_acted: shown.clone().any(|unit| matches!(unit.result, Some(Err(_) | Ok(Outcome::Applied)))),
         warnings,
         ..Report::default()

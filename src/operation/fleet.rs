@@ -117,7 +117,7 @@ impl Fleet {
         let phase = if command.lock.is_some() { Phase::ConvergeDeletion } else { Phase::CheckDeletion };
         let templates =
             DeletionTemplates::of(Some(cluster.provider.clone()), options).rolling_by(wanted.roll_definition());
-        unwanted.retain(|_, unit| unit.may_hold_resources() || unit.owed().is_some() && !hooks.is_empty());
+        unwanted.retain(|_, unit| unit.may_hold_resources() || unit.pending_hooks().is_some() && !hooks.is_empty());
         for name in unwanted.keys() {
             let mut unit = templates.unit(Command { phase, ..command }, record, name, &hooks).await?;
             if let Some(node) = &mut unit.node {

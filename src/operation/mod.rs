@@ -20,7 +20,7 @@ mod recover;
 mod report;
 mod services;
 mod session;
-pub mod state;
+pub(crate) mod state;
 mod strays;
 mod surge;
 mod unit;
@@ -34,4 +34,5 @@ pub use destroy::destroy;
 pub use report::{ChangeReport, Report, Status, StrayReport, UnitReport, UnitStatus};
 pub use session::{Options, Session};
 pub use variables::nodes_in_order;
-pub use wanted::outdated_nodes;
+
+pub(crate) use wanted::outdated_nodes;

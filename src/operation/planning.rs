@@ -116,8 +116,10 @@ async fn plan_ahead(command: Command<'_>, wanted: &Wanted, outlook: &BaseOutlook
     if let [Ok(likely), ..] = &plans[..] {
         unit.assessment.proposal.cloud_config = likely.proposal.cloud_config.clone();
         let follows_only_them = unit.assessment.is_disturbed_only_by_unknowns(unit.planner.rules());
-        unit.recurs |=
-            outlook.is_volatile && likely.file_is_unchanged && follows_only_them && unit.stored.owed().is_none();
+        unit.recurs |= outlook.is_volatile
+            && likely.file_is_unchanged
+            && follows_only_them
+            && unit.stored.pending_hooks().is_none();
     }
 }
 

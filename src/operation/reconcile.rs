@@ -90,7 +90,7 @@ impl Reconciliation<'_> {
 
     async fn approve_and_apply(&mut self, can_list: bool) -> Result<()> {
         let command = self.command;
-        self.fleet.nodes.iter_mut().for_each(|unit| self.strays.prevent_twin(unit));
+        self.fleet.nodes.iter_mut().for_each(|unit| self.strays.prevent_duplicate(unit));
         if let Some(id) = &command.options.approve {
             let deletions = self.strays.proposals();
             let due = self.fleet.selected().filter(|unit| !unit.is_spared(command.options));

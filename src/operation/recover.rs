@@ -11,7 +11,7 @@ use crate::config::BASE;
 use crate::engine::{Instance, Job, State, is_among};
 use crate::error::Code;
 use crate::runner::{Control, Executor};
-use crate::schedule::{Doubt, Listing, Sighting, tracked_ids};
+use crate::schedule::{Doubt, Listing, Lookup, tracked_ids};
 use crate::store::{Journal, JournalEntry, LockedLedger};
 
 /// How often the cloud is listed at most, while each listing shows something new.
@@ -129,19 +129,19 @@ impl<'a> Recovery<'a> {
             }
             let doubt = Doubt { uuid, unit: &self.unit, address: &address, entry: &entry, accounted: &self.accounted };
             let sighting = match doubt.in_listing(listing) {
-                Sighting::Unknown => doubt.in_lookup(answers.and_then(|answers| answers.get(&self.key(&address)))),
+                Lookup::Unknown => doubt.in_lookup(answers.and_then(|answers| answers.get(&self.key(&address)))),
                 listed => listed,
             };
             match sighting {
-                Sighting::Found(object) => {
+                Lookup::Found(object) => {
                     let remake = object.remake && entry.id.is_none() && !object.in_use;
                     has_news |= self.import(&address, &object.id, remake).await?;
                     if answers.is_some() && self.failures.get(&address).is_some_and(|why| why.contains(GONE)) {
                         self.absent.insert(address);
                     }
                 }
-                Sighting::Absent if answers.is_some() => _ = self.absent.insert(address),
-                Sighting::Absent | Sighting::Unknown => {}
+                Lookup::Absent if answers.is_some() => _ = self.absent.insert(address),
+                Lookup::Absent | Lookup::Unknown => {}
             }
         }
         Ok(has_news)

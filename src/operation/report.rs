@@ -8,9 +8,12 @@ use crate::error::{Code, Coded};
 use crate::runner::Summary;
 use crate::schedule::{Kept, Outcome, Stray, tagged_address};
 
+/// What a command has found and done. Serialized, it is what `-o json` prints.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Report {
+    /// The version of the JSON format.
     pub version: u32,
     /// What remains when the command ends; the worst unit decides.
     pub status: Status,
@@ -18,7 +21,9 @@ pub struct Report {
     pub approval_id: Option<String>,
     /// That of all the changes that remain, with their values.
     pub plan_id: Option<String>,
+    /// Why the command failed, if it did.
     pub error: Option<Coded>,
+    /// One entry for each unit.
     pub units: Vec<UnitReport>,
     /// Why changes were left, and what else the operator should know.
     pub notes: Vec<String>,
@@ -38,23 +43,32 @@ pub struct Report {
     pub summary: Summary,
     /// All that remains was dismissed.
     #[serde(skip)]
-    pub dismissed: bool,
-    /// Some unit has had an approved turn.
+    pub(crate) dismissed: bool,
+    /// The command has begun approved work on some unit.
     #[serde(skip)]
-    pub has_acted: bool,
+    pub(crate) has_acted: bool,
 }
 
+/// How far a cluster is from its file, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Status {
+    /// Nothing is left to do.
     InSync,
+    /// Changes remain, none of which is destructive.
     Changed,
+    /// A change remains that deletes, replaces or forgets something.
     Destructive,
+    /// The command, or one of its units, has failed.
     Error,
 }
 
+/// What was found for one unit, and what became of it.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct UnitReport {
+    /// The unit's name.
     pub name: String,
     /// `None` for the base, and for `kubernetes`.
     pub group: Option<String>,
@@ -63,21 +77,30 @@ pub struct UnitReport {
     /// `None` in a check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    /// The changes that were planned for it.
     pub changes: Vec<ChangeReport>,
+    /// Why it failed, if it did.
     pub error: Option<Coded>,
+    /// How long the work on it took.
     pub seconds: f64,
 }
 
+/// What a unit's plan has shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum UnitStatus {
+    /// It matches the file.
     Ok,
+    /// It has changes, none of which is destructive.
     Changed,
+    /// It has a change that deletes, replaces or forgets something.
     DestructivelyChanged,
     /// Wanted, and has no state.
     Absent,
     /// Has a state, and is not wanted.
     Abandoned,
+    /// It could not be planned.
     Error,
     /// Can't be planned until the base has changed.
     Deferred,
@@ -88,11 +111,17 @@ pub enum UnitStatus {
     Unchecked,
 }
 
+/// One planned change to a resource or an output.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct ChangeReport {
+    /// Such as `aws_instance.node`.
     pub address: String,
+    /// What is done to it.
     pub action: Action,
+    /// The names of the attributes behind the change.
     pub attributes: Vec<String>,
+    /// Whether it was changed outside hullctl.
     pub drifted: bool,
     /// With [`Options::diff`](super::Options::diff), the whole object as it is; null for a creation.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,16 +131,22 @@ pub struct ChangeReport {
     pub after: Option<Value>,
 }
 
+/// A cloud object that no state tracks.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct StrayReport {
+    /// Such as `aws_instance`.
     #[serde(rename = "type")]
     pub resource_type: String,
+    /// The cloud's id for it.
     pub id: String,
     /// What it was made for, if its tags say.
     pub unit: Option<String>,
+    /// The resource that it was made as, if its tags say.
     pub address: Option<String>,
     /// Why hullctl won't delete it.
     pub kept: Option<Kept>,
+    /// Whether this command has deleted it.
     pub deleted: bool,
 }
 
@@ -123,7 +158,7 @@ impl StrayReport {
 }
 
 impl ChangeReport {
-    pub fn with_values(change: &Change) -> Self {
+    pub(crate) fn with_values(change: &Change) -> Self {
         Self { before: Some(change.before.shown()), after: Some(change.after.shown()), ..change.into() }
     }
 }
@@ -187,7 +222,7 @@ impl Report {
     }
 
     /// The error, unless it adds nothing to those of the units.
-    pub fn own_error(&self) -> Option<&Coded> {
+    pub(crate) fn own_error(&self) -> Option<&Coded> {
         let is_told = |error: &Coded| {
             Some(error) == self.error_of_units().as_ref() || self.failures().any(|(_, own)| own == error)
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use sha2::{Digest, Sha256};
 
 use crate::config::{Address, Cluster};
 use crate::engine::fetch::{self, Download};
@@ -26,15 +27,19 @@ const STORE_PATIENCE: Duration = Duration::from_secs(60);
 /// One cluster's store, and the means to work on it. Run one command at a time on it.
 #[derive(Clone)]
 pub struct Session {
+    /// The cluster's records and states, in its store.
     pub ledger: Arc<Ledger>,
     /// Where `destroy` looks for today's templates. Without it, that takes the stored ones.
     pub address: Option<Address>,
+    /// Who is shown progress and asked questions. By default nobody is.
     pub operator: Arc<dyn Operator>,
+    /// Stops the session's commands gracefully.
     pub shutdown: Shutdown,
     /// A name or a path; by default the cluster's own engine.
     pub engine: Option<String>,
     /// For when there is no engine. By default nothing is downloaded.
     pub download: Download,
+    /// How engines run on this computer.
     pub driver: DriverOptions,
     /// With this, bootstrap, converge, check and destroy run their engines in Pods.
     pub pods: Option<PodOptions>,
@@ -44,6 +49,7 @@ pub struct Session {
     pub batch_plans: bool,
     /// For each plan and each apply.
     pub timeout: Option<Duration>,
+    /// How long to wait for a lock that another run holds. By default a command doesn't wait.
     pub lock_timeout: Duration,
     /// Called after those of the cluster file.
     pub hooks: Vec<Arc<dyn Hook>>,
@@ -56,6 +62,7 @@ pub struct Session {
 pub struct Options {
     /// Approves all but destructive changes; for destroy, all.
     pub yes: bool,
+    /// What becomes of units with destructive changes.
     pub destructive: Destructive,
     /// An approval's ID, which pins the destructive changes, or a plan's, which pins all.
     pub approve: Option<String>,
@@ -71,11 +78,13 @@ pub struct Options {
     pub stored_templates: bool,
     /// A bootstrap only reports what it would do.
     pub dry_run: bool,
+    /// Change nodes without running hooks: no drain, and no wait until they are ready.
     pub skip_hooks: bool,
     /// Act as if the provider had no inventory.
     pub skip_inventory: bool,
     /// Reports have every attribute's old and new value, and nodes that don't exist yet are planned as far as can be.
     pub diff: bool,
+    /// Take the newest plugins that the templates allow, in place of the recorded versions.
     pub upgrade_plugins: bool,
     /// Destroy what a failed first bootstrap has made.
     pub rollback: bool,
@@ -131,6 +140,18 @@ impl Session {
             hooks: Vec::new(),
             savers: Vec::new(),
         })
+    }
+
+    /// Loads the ledger, and makes a registry whose runners have this session's executor, operator, shutdown and
+    /// timeout. Hooks and state savers are given to each runner's builder. End with [`Registry::close`].
+    pub async fn registry(&self) -> Result<Registry> {
+        self.ledger.load().await?;
+        if let Some(record) = self.ledger.record() {
+            return self.new_registry(&record.uuid, Some(record.engine), record.plugins).await;
+        }
+        // The uuid names the working folder, where the next run must find the state of an apply that was killed.
+        let place = Sha256::digest(format!("{}/{}", self.ledger.store().url(), self.ledger.prefix()));
+        self.new_registry(&uuid::Uuid::from_slice(&place[..16])?.to_string(), None, Pins::default()).await
     }
 
     /// The session for one command, whose stop doesn't outlast that command.
@@ -204,8 +225,14 @@ impl Session {
         work: impl AsyncFnOnce(&Registry) -> Result<T>,
     ) -> Result<T> {
         // A cluster that the store doesn't have yet takes the engine that is found.
-        let (uuid, is_stored) = (&record.uuid, self.ledger.record().is_some_and(|stored| stored.uuid == record.uuid));
-        let recorded = is_stored.then_some(record.engine);
+        let is_stored = self.ledger.record().is_some_and(|stored| stored.uuid == record.uuid);
+        let registry = self.new_registry(&record.uuid, is_stored.then_some(record.engine), pins).await?;
+        let result = work(&registry).await;
+        registry.close().await;
+        result
+    }
+
+    async fn new_registry(&self, uuid: &str, recorded: Option<Kind>, pins: Pins) -> Result<Registry> {
         let Self { ledger, operator, shutdown, timeout, .. } = self.clone();
         let executor: Arc<dyn Executor> = match (&self.executor, &self.pods) {
             (Some(own), _) => own.clone(),
@@ -224,10 +251,7 @@ impl Session {
                 Arc::new(PodExecutor::start(options, assignment, shutdown.token()).await?)
             }
         };
-        let result =
-            work(&Registry::new(Context { executor: executor.clone(), ledger, operator, shutdown, timeout })).await;
-        executor.close().await;
-        result
+        Ok(Registry::new(Context { executor, ledger, operator, shutdown, timeout }))
     }
 
     /// The drain comes first, so that a command's `before`, which may be beyond undoing, runs only on an empty node.

@@ -94,7 +94,11 @@ pub async fn restore(session: &Session, unit: &str, version: &str, yes: bool) ->
         ledger.cluster()?;
         let mut best = prepare(session, &ledger, unit).await?;
         let (state, record) = ledger.version(unit, version).await?;
-        let restored = |past| UnitRecord { owed: best.owed().cloned(), changed_at: jiff::Timestamp::now(), ..past };
+        let restored = |past| UnitRecord {
+            pending_hooks: best.pending_hooks().cloned(),
+            changed_at: jiff::Timestamp::now(),
+            ..past
+        };
         best.record = record.map(restored).or(best.record);
         replace(session, &ledger, unit, best, state, "restore", yes).await
     };

@@ -100,7 +100,7 @@ impl<'a> Strays<'a> {
     }
 
     /// Stops a node that is to get a machine while one that was made for it runs outside its state.
-    pub fn prevent_twin(&self, unit: &mut Unit) {
+    pub fn prevent_duplicate(&self, unit: &mut Unit) {
         let machine = &unit.planner.rules().machine;
         let is_its_machine = |one: &&Stray| {
             let address = one.object.address.as_deref().map(tagged_address).unwrap_or_default();

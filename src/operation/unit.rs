@@ -108,7 +108,7 @@ impl Unit {
     /// It can be applied with nobody watching: it disturbs and deletes nothing, and resumes no change that did.
     pub fn is_harmless(&self) -> bool {
         let resumes =
-            self.has_pending_hooks() && self.stored.owed().is_some_and(|one| one.action != NodeAction::Create);
+            self.has_pending_hooks() && self.stored.pending_hooks().is_some_and(|one| one.action != NodeAction::Create);
         let unprotects = |change: &Change| *change.after.get("protect") == PlanValue::Plain(false.into());
         let takes_protection_off = self.node.is_none() && self.assessment.proposal.planned_changes().any(unprotects);
         self.assessment.is_harmless() && !resumes && !takes_protection_off

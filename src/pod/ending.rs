@@ -87,7 +87,7 @@ pub(super) fn stage(pod: &Pod) -> Stage {
         ContainerState { running: Some(_), .. } => Stage::Running,
         ContainerState { waiting: Some(waiting), .. } => {
             let why = describe(&waiting.reason, &waiting.message);
-            if is_hopeless(&why) { Stage::Ended(Ending::CannotStart(why)) } else { Stage::Starting(why) }
+            if is_permanent_failure(&why) { Stage::Ended(Ending::CannotStart(why)) } else { Stage::Starting(why) }
         }
         _ => condition("PodScheduled", "False").map_or(Stage::Starting("Pending".into()), Stage::Unschedulable),
     }
@@ -103,7 +103,7 @@ fn terminated(end: ContainerStateTerminated, disruption: Option<Ending>) -> Endi
 }
 
 /// The kubelet gives the same reasons for a registry or an API server that is only slow, so its message decides.
-fn is_hopeless(why: &str) -> bool {
+fn is_permanent_failure(why: &str) -> bool {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| why.to_lowercase().contains(phrase));
     match why.split(':').next() {
         Some("InvalidImageName" | "ErrImageNeverPull") => true,

@@ -1,17 +1,20 @@
 //! Running an engine in a Kubernetes Pod.
 //!
-//! Two products live here, and neither imports the other: the [`executor`], which runs a cluster's engines, and the
-//! [`Terraformer`] with its [`worker`]. [`Pods`] and [`Blueprint`] are the life cycle beneath both.
+//! Two products live here, and neither imports the other: the executor ([`PodOptions`]), which runs a cluster's
+//! engines, and the [`Terraformer`] with its worker. They share the code that starts and watches a Pod.
 
 mod blueprint;
 mod ending;
-pub mod executor;
+pub(crate) mod executor;
 mod failure;
 mod lifecycle;
 mod log;
 mod terraformer;
 
-pub use blueprint::{Blueprint, TERMINATION_LOG};
-pub use ending::Ending;
-pub use lifecycle::{Deadlines, Pods};
-pub use terraformer::{Configuration, Encoding, Objects, RawState, Terraformer, objects, worker};
+pub use executor::PodOptions;
+pub use terraformer::{Configuration, Encoding, Objects, RawState, Terraformer, objects};
+
+pub(crate) use blueprint::{Blueprint, TERMINATION_LOG};
+pub(crate) use ending::Ending;
+pub(crate) use lifecycle::{Deadlines, Pods};
+pub(crate) use terraformer::worker;

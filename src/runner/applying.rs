@@ -57,7 +57,7 @@ impl Runner {
             // The next plan reports any error of this one.
             let after = self.plan_again(planned).await.map(|after| after.plan.changes.resources).unwrap_or_default();
             let is_back = |one: &&Change| planned.plan.changes.resources.iter().any(|own| own.address == one.address);
-            after.iter().filter(is_back).for_each(|change| self.say_it_came_back(change));
+            after.iter().filter(is_back).for_each(|change| self.warn_of_recurring_change(change));
         }
         self.edit_record(planned, |record| {
             record.changed_at = if applies { Timestamp::now() } else { record.changed_at };
@@ -114,11 +114,11 @@ impl Runner {
         }
         let mut recurring = after.disturbing_changes(self.rules());
         recurring.retain(|aim, _| applied.disturbing_changes(self.rules()).contains_key(aim));
-        recurring.values().for_each(|change| self.say_it_came_back(change));
+        recurring.values().for_each(|change| self.warn_of_recurring_change(change));
         Ok(recurring.into_keys().collect())
     }
 
-    fn say_it_came_back(&self, change: &Change) {
+    fn warn_of_recurring_change(&self, change: &Change) {
         tracing::warn!(
             unit = self.name(),
             "{}: this change came back right after it was applied: {change}.",

@@ -13,14 +13,14 @@ use crate::store::{LockedLedger, NodeRecord};
 /// Comes from a [`Registry`](super::Registry), with its phase's preset. Only the module must be given.
 pub struct RunnerBuilder {
     module: Option<Arc<ModuleSource>>,
-    spec: Spec,
+    spec: UnitSpec,
     policy: Policy,
     savers: Vec<Arc<dyn StateSaver>>,
 }
 
 /// What a runner plans.
 #[derive(Clone)]
-pub(super) struct Spec {
+pub(super) struct UnitSpec {
     pub name: String,
     pub phase: Phase,
     pub step: Step,
@@ -43,7 +43,7 @@ pub(super) struct Spec {
 impl RunnerBuilder {
     pub(super) fn new(key: &Key) -> Self {
         let preset = key.phase.preset();
-        let spec = Spec {
+        let spec = UnitSpec {
             name: key.unit.clone(),
             phase: key.phase,
             step: key.step,
@@ -79,6 +79,7 @@ impl RunnerBuilder {
         self
     }
 
+    /// The templates to run, such as one of [`Cluster::modules`](crate::config::Cluster::modules).
     pub fn module(mut self, module: Arc<ModuleSource>) -> Self {
         self.module = Some(module);
         self
@@ -96,6 +97,7 @@ impl RunnerBuilder {
         self
     }
 
+    /// Makes the unit a node, with what the store records of it and what its Kubernetes Node must carry.
     pub fn node(mut self, node: NodeRecord, template: NodeTemplate) -> Self {
         (self.spec.node, self.spec.template) = (Some(node), template);
         self
@@ -142,6 +144,7 @@ impl RunnerBuilder {
         self
     }
 
+    /// Whether a no from the operator skips the unit. Otherwise it is an error.
     pub fn skip_on_deny(mut self, skip: bool) -> Self {
         self.policy.skip_on_deny = skip;
         self
@@ -160,6 +163,7 @@ impl RunnerBuilder {
         self
     }
 
+    /// Whether to use, without asking, a state that the cluster's record doesn't account for.
     pub fn allow_left_over_state(mut self, allow: bool) -> Self {
         self.policy.allow_left_over = allow;
         self

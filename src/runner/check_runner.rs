@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use serde_json::json;
 
-use super::builder::Spec;
+use super::builder::UnitSpec;
 use super::hook::HookNode;
 use super::{Context, Control, SummaryEntry};
 use crate::config::{MASTERS, NodeTemplate, Step};
@@ -27,9 +27,10 @@ const PREVENT_DESTROY: &str = "cannot be destroyed";
 pub(super) const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_secs(2)).with_factor(3.0).with_max_times(2).with_jitter();
 
+/// Plans one unit, and has no way to apply. It needs no lock.
 pub struct CheckRunner {
     pub(super) context: Arc<Context>,
-    pub(super) spec: Spec,
+    pub(super) spec: UnitSpec,
     pub(super) control: Control,
     module: Arc<ModuleSource>,
     /// To tell what `replace` has already replaced.
@@ -39,13 +40,16 @@ pub struct CheckRunner {
 /// A unit's plan, with what it was made from. A [`Runner`](super::Runner) can apply it.
 #[derive(Clone)]
 pub struct UnitPlan {
+    /// What was planned.
     pub job: Job,
+    /// The executor's plan.
     pub plan: Plan,
+    /// What the plan means for the unit. A `UnitPlan` dereferences to it.
     pub assessment: Assessment,
     /// Its disruptive changes are those that came back right after they were last applied.
-    pub recurs: bool,
+    pub(crate) recurs: bool,
     /// The file and the templates say of it what they did when it was last in sync.
-    pub file_is_unchanged: bool,
+    pub(crate) file_is_unchanged: bool,
     /// The engine's and the hooks'.
     pub warnings: Vec<String>,
     /// What differs between the Kubernetes Node and its template.
@@ -63,20 +67,21 @@ impl Deref for UnitPlan {
 }
 
 impl CheckRunner {
-    pub(super) fn new(context: Arc<Context>, spec: Spec, module: Arc<ModuleSource>, control: Control) -> Self {
+    pub(super) fn new(context: Arc<Context>, spec: UnitSpec, module: Arc<ModuleSource>, control: Control) -> Self {
         Self { first_state: context.ledger.unit(&spec.name).state.clone(), context, spec, control, module }
     }
 
+    /// The unit's name.
     pub fn name(&self) -> &str {
         &self.spec.name
     }
 
-    pub fn rules(&self) -> &ProviderRules {
+    pub(crate) fn rules(&self) -> &ProviderRules {
         &self.spec.rules
     }
 
     /// The builder's.
-    pub fn variables(&self) -> &Variables {
+    pub(crate) fn variables(&self) -> &Variables {
         &self.spec.variables
     }
 
@@ -145,16 +150,16 @@ impl CheckRunner {
     }
 
     /// By what the store has now.
-    pub fn assess(&self, finding: Finding) -> Assessment {
+    pub(crate) fn assess(&self, finding: Finding) -> Assessment {
         self.assess_with(finding, &self.spec.own_changes)
     }
 
     /// Why the node is not ready, if it isn't.
-    pub async fn survey(&self) -> Result<Option<String>> {
+    pub(crate) async fn survey(&self) -> Result<Option<String>> {
         self.spec.hooks.survey(&self.hook_node()).await
     }
 
-    pub fn summary_entry(&self, assessment: &Assessment) -> SummaryEntry {
+    pub(crate) fn summary_entry(&self, assessment: &Assessment) -> SummaryEntry {
         let (proposal, starts) = (assessment.proposal.clone(), assessment.steps.contains(&Work::Start));
         SummaryEntry { proposal, node: self.spec.node.clone(), action: assessment.action, starts }
     }
@@ -295,7 +300,7 @@ impl CheckRunner {
             let same_templates = record.inputs.module == job.module.id_with(Some(&plan.pins));
             file_is_unchanged = same_file && same_templates;
             // A node that is off or not ready yet loses nothing by another try, and has steps that must not be skipped.
-            let is_at_rest = assessment.off.is_none() && record.owed.is_none();
+            let is_at_rest = assessment.off.is_none() && record.pending_hooks.is_none();
             let disturbing = assessment.disturbing_changes(self.rules());
             let has_come_back = !disturbing.is_empty() && disturbing.keys().all(|aim| record.recurring.contains(aim));
             recurs = file_is_unchanged && same_base && is_at_rest && has_come_back;

@@ -21,6 +21,7 @@ const BYTES_QUOTED: usize = 4096;
 /// More of a command's output waits on disk.
 const BYTES_IN_MEMORY: usize = 256 << 10;
 
+#[doc(hidden)]
 pub struct CommandHook {
     pub commands: HooksSection,
     /// Where they run.

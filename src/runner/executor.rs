@@ -15,6 +15,7 @@ use crate::store::LockedLedger;
 /// Runs jobs on this computer or elsewhere. It knows nothing of approvals or hooks.
 #[async_trait]
 pub trait Executor: Send + Sync {
+    /// Which engine runs the jobs.
     fn engine(&self) -> Kind;
 
     /// How many applies it runs at once.
@@ -54,15 +55,20 @@ pub trait Executor: Send + Sync {
 
 /// How one unit's work is stopped and watched.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Control {
+    /// The unit's name.
     pub unit: String,
+    /// Once this is cancelled, the work should save its state and end.
     pub stop: CancellationToken,
-    /// For each plan and each apply, from when it is its turn.
+    /// For each plan and each apply, not counting its wait for a free engine.
     pub timeout: Option<Duration>,
+    /// Who is shown the progress.
     pub operator: Arc<dyn Operator>,
 }
 
 impl Control {
+    /// Tells the operator what the unit is doing now.
     pub fn progress(&self, doing: impl Into<String>) {
         self.operator.notify(Event::Progress { unit: self.unit.clone(), doing: doing.into() });
     }

@@ -14,15 +14,21 @@ pub use crate::store::NodeAction;
 
 /// A node as hooks see it.
 #[derive(Clone, Default, Serialize)]
+#[non_exhaustive]
 pub struct HookNode {
+    /// The unit's name, such as `demo-worker-0`.
     pub name: String,
+    /// The name of its group.
     pub group: String,
     /// `master` or `static`.
     pub role: String,
+    /// The number at the end of its name.
     pub index: u32,
+    /// `None` in a cluster without zones.
     pub zone: Option<String>,
     /// The outputs that are not sensitive. Empty until the node exists.
     pub outputs: Map<String, Value>,
+    /// The labels, annotations and taints that its Kubernetes Node must carry.
     #[serde(skip)]
     pub template: NodeTemplate,
     /// The machine was made or changed, or its deletion began, and it has not been seen ready since. It may then
@@ -32,6 +38,7 @@ pub struct HookNode {
     /// Only its kubelet is restarted, and its machine runs on.
     #[serde(skip)]
     pub keeps_running: bool,
+    /// Tells whether this run still holds the cluster's lock.
     #[serde(skip)]
     pub lock: LockCheck,
 }
@@ -58,8 +65,11 @@ impl HookNode {
     }
 }
 
+/// A hook's answer on whether a node is ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Readiness {
+    /// It is, as far as this hook can tell.
     Ready,
     /// With the reason, which the operator sees if the wait runs out.
     NotReady(String),

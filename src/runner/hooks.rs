@@ -16,6 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// The pauses after which a survey asks again, before it believes a no.
 const SURVEY_PAUSES: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(1)];
 
+/// The hooks of one node, and how they are run.
 #[derive(Clone, Default)]
 pub struct Hooks {
     /// In the order in which they are called.
@@ -27,16 +28,16 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.each.is_empty()
     }
 
-    pub fn check_readiness(&self) -> bool {
+    pub(crate) fn check_readiness(&self) -> bool {
         self.each.iter().any(|hook| hook.checks_readiness())
     }
 
     /// Says why the node is not ready. An error means that it could not be asked.
-    pub async fn survey(&self, node: &HookNode) -> Result<Option<String>> {
+    pub(crate) async fn survey(&self, node: &HookNode) -> Result<Option<String>> {
         for pause in SURVEY_PAUSES {
             if let Ok(None) = self.survey_once(node).await {
                 return Ok(None);
@@ -96,7 +97,7 @@ impl Hooks {
         }
     }
 
-    /// Every hook gets its turn, also after one has failed.
+    /// Every hook is called, also after one has failed.
     pub(super) async fn after(&self, node: &HookNode, action: NodeAction, applied: bool) -> Result<()> {
         let mut result = Ok(());
         for hook in &self.each {

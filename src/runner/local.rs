@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Control, Executor, StateFile, StateSaver};
 use crate::engine::process::{self, Transcript};
-use crate::engine::{Driver, Event, Job, Kind, ModuleSource, Plan, STATE_FILE, State, errored};
+use crate::engine::{Driver, EngineEvent, Job, Kind, ModuleSource, Plan, STATE_FILE, State, errored};
 use crate::error::{Code, Coded, and_saved, fail};
 use crate::files;
 use crate::shutdown::unless_stopped;
@@ -69,7 +69,7 @@ impl LocalExecutor {
         let folder = self.begin(ledger, &job.unit, first, &journal).await?;
         let (journal, mut news) = watch::channel(journal);
         let redactor = job.redactor();
-        let on_event = |event: &Event| {
+        let on_event = |event: &EngineEvent| {
             journal.send_if_modified(|journal| journal.note(event, &redactor));
             if let Some(progress) = event.progress() {
                 control.progress(progress);
@@ -245,7 +245,7 @@ impl Executor for LocalExecutor {
 
     async fn plan(&self, job: &Job, control: &Control) -> Result<Plan> {
         self.prepare(&job.module, &control.stop).await?;
-        let _turn = self.driver.turn_to_plan(&control.stop).await?;
+        let _permit = self.driver.permit_to_plan(&control.stop).await?;
         control.in_time(|stop| async move { self.driver.plan(job, &stop).await }).await
     }
 
@@ -257,12 +257,12 @@ impl Executor for LocalExecutor {
         savers: &[Arc<dyn StateSaver>],
         control: &Control,
     ) -> Result<()> {
-        let _turn = self.driver.turn_to_apply(&control.stop).await?;
+        let _permit = self.driver.permit_to_apply(&control.stop).await?;
         control.in_time(|stop| self.apply_now(ledger, job, plan, savers, control, stop)).await
     }
 
     async fn edit_state(&self, job: &Job, args: &[String], control: &Control) -> Result<State> {
-        let _turn = self.driver.turn_to_plan(&control.stop).await?;
+        let _permit = self.driver.permit_to_plan(&control.stop).await?;
         control.in_time(|stop| async move { self.driver.edit_state(job, args, &stop).await }).await
     }
 

@@ -8,6 +8,7 @@ mod command_hook;
 mod executor;
 pub mod hook;
 mod hooks;
+#[doc(hidden)]
 pub mod kubernetes;
 mod local;
 mod operator;
@@ -16,14 +17,21 @@ mod saver;
 mod script;
 mod steps;
 
-pub use approvals::Approvals;
 pub use builder::RunnerBuilder;
-pub use check_runner::{CheckRunner, UnitPlan, role};
-pub use command_hook::CommandHook;
+pub use check_runner::{CheckRunner, UnitPlan};
 pub use executor::{Control, Executor};
 pub use hooks::Hooks;
-pub use local::LocalExecutor;
 pub use operator::{Event, Operator, Question, Summary, SummaryEntry, Unattended};
-pub use registry::{Context, Key, Phase, Registry};
-pub use saver::{StateFile, StateSaver};
-pub use steps::{Runner, StepResult};
+pub use registry::{Key, Phase, Registry};
+pub use saver::StateSaver;
+pub use steps::Runner;
+
+pub(crate) use approvals::Approvals;
+pub(crate) use check_runner::role;
+pub(crate) use local::LocalExecutor;
+pub(crate) use registry::Context;
+pub(crate) use saver::StateFile;
+pub(crate) use steps::StepResult;
+
+// For the tests.
+pub use command_hook::CommandHook;

@@ -4,33 +4,46 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{Approvals, CheckRunner, Executor, Operator, Runner, RunnerBuilder};
 use crate::config::Step;
+use crate::error::fail;
 use crate::shutdown::Shutdown;
 use crate::store::{Ledger, LockedLedger};
 
 /// What a runner is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Phase {
+    /// Creating a unit of a new cluster.
     Bootstrap,
+    /// Making a unit match the cluster file.
     Converge,
     /// Deleting a node that is no longer wanted.
     ConvergeDeletion,
+    /// Planning what `Converge` would do.
     Check,
+    /// Planning what `ConvergeDeletion` would do.
     CheckDeletion,
+    /// Deleting a unit along with its cluster.
     Destroy,
 }
 
 /// The unit is part of the key, so that two nodes of one step never share a runner.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
+    /// What the runner is for, which sets its defaults.
     pub phase: Phase,
+    /// The provider's name.
     pub provider: String,
+    /// The cluster's prefix.
     pub prefix: String,
+    /// The name of the provider's layout.
     pub layout: String,
+    /// Whether the unit is the base, a master or a worker.
     pub step: Step,
+    /// The unit's name.
     pub unit: String,
 }
 
@@ -63,7 +76,7 @@ impl Phase {
 }
 
 /// What all of a command's runners share.
-pub struct Context {
+pub(crate) struct Context {
     pub executor: Arc<dyn Executor>,
     /// Loaded.
     pub ledger: Arc<Ledger>,
@@ -73,6 +86,8 @@ pub struct Context {
     pub timeout: Option<Duration>,
 }
 
+/// Builds one command's runners, and keeps one for each [`Key`].
+/// [`Session::registry`](crate::operation::Session::registry) makes it.
 pub struct Registry {
     context: Arc<Context>,
     approvals: Arc<Approvals>,
@@ -81,17 +96,22 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(context: Context) -> Self {
+    pub(crate) fn new(context: Context) -> Self {
         let approvals = Arc::new(Approvals::new(context.operator.clone(), context.ledger.prefix()));
         Self { context: Arc::new(context), approvals, runners: Mutex::default(), check_runners: Mutex::default() }
     }
 
-    pub fn context(&self) -> &Context {
+    /// Ends the processes and Pods that the executor keeps between jobs. Call it after the last runner has ended.
+    pub async fn close(&self) {
+        self.context.executor.close().await;
+    }
+
+    pub(crate) fn context(&self) -> &Context {
         &self.context
     }
 
     /// What the operator has answered, which all runners go by.
-    pub fn approvals(&self) -> &Approvals {
+    pub(crate) fn approvals(&self) -> &Approvals {
         &self.approvals
     }
 
@@ -102,7 +122,9 @@ impl Registry {
         key: Key,
         configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
     ) -> Result<Arc<Runner>> {
-        ensure!(key.phase.preset().applies, "the phase {:?} only has check runners", key.phase);
+        if !key.phase.preset().applies {
+            fail!(InvalidInput, "the phase {:?} only has check runners", key.phase);
+        }
         remember(&self.runners, key, |key| {
             let runner = Arc::new(configure(RunnerBuilder::new(key)).build(ledger, &self.context, &self.approvals)?);
             self.context.shutdown.register(Arc::downgrade(&runner) as _);

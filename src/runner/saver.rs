@@ -10,7 +10,7 @@ use futures::future::{join, join_all};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::State;
-use crate::store::{LockedLedger, persistently};
+use crate::store::{LockedLedger, retry_write};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
@@ -73,7 +73,7 @@ impl StateFile<'_> {
         }
         newest = self.read(newest.as_ref()).or(newest);
         let Some(state) = newest.as_ref().filter(|_| newest != saved) else { return Ok(()) };
-        persistently(self.patience, || saver.save(self.unit, state)).await.context("the state could not be saved")
+        retry_write(self.patience, || saver.save(self.unit, state)).await.context("the state could not be saved")
     }
 
     /// A write is truncate, then write, so the file is often empty or partial. Those never parse.

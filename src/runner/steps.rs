@@ -12,7 +12,7 @@ use super::{Approvals, CheckRunner, StateSaver, Summary, UnitPlan};
 use crate::engine::Variables;
 use crate::schedule::{Outcome, Policy, Work};
 use crate::shutdown::ShutdownHook;
-use crate::store::{LockedLedger, NodeAction, Owed, UnitRecord};
+use crate::store::{LockedLedger, NodeAction, PendingHooks, UnitRecord};
 
 /// Takes one unit through plan, hooks, apply and save.
 pub struct Runner {
@@ -40,6 +40,7 @@ impl Deref for Runner {
 }
 
 impl Runner {
+    /// What it may apply without asking, as its phase and its builder have set that.
     pub fn policy(&self) -> Policy {
         self.policy
     }
@@ -65,7 +66,7 @@ impl Runner {
 
     /// Takes one step by `plan`, or by a new one if its inputs have changed. Dropping the future doesn't abandon the
     /// apply: use the shutdown for that.
-    pub async fn step(self: &Arc<Self>, work: Work, variables: Variables, plan: Option<UnitPlan>) -> StepResult {
+    pub(crate) async fn step(self: &Arc<Self>, work: Work, variables: Variables, plan: Option<UnitPlan>) -> StepResult {
         let runner = self.clone();
         let task = tokio::spawn(async move {
             let _working = runner.working.lock().await;
@@ -122,8 +123,10 @@ impl Runner {
 
     async fn record_pending_hooks(&self, planned: &UnitPlan) -> Result<()> {
         if !self.spec.hooks.is_empty() {
-            let pending = self.pending(self.stored().owed().map_or(NodeAction::Update, |earlier| earlier.action));
-            self.edit_record(planned, |record| (record.owed, record.never_ready) = (Some(pending), true)).await?;
+            let pending =
+                self.pending(self.stored().pending_hooks().map_or(NodeAction::Update, |earlier| earlier.action));
+            self.edit_record(planned, |record| (record.pending_hooks, record.never_ready) = (Some(pending), true))
+                .await?;
         }
         Ok(())
     }
@@ -132,10 +135,10 @@ impl Runner {
         let (hooks, mut node) = (&self.spec.hooks, self.locked_hook_node());
         let was_never_ready = node.never_ready;
         (node.never_ready, node.keeps_running) = (was_never_ready || planned.joins(), planned.keeps_running);
-        let (earlier, pending) = (self.stored().owed().cloned(), self.pending(action));
-        self.edit_record(planned, |record| record.owed = Some(pending.clone())).await?;
+        let (earlier, pending) = (self.stored().pending_hooks().cloned(), self.pending(action));
+        self.edit_record(planned, |record| record.pending_hooks = Some(pending.clone())).await?;
         if let Err(error) = hooks.before(&node, action, &self.control).await {
-            self.edit_record(planned, |record| record.owed = earlier).await?;
+            self.edit_record(planned, |record| record.pending_hooks = earlier).await?;
             return Err(error);
         }
         let applied = async {
@@ -147,7 +150,8 @@ impl Runner {
             hooks.abandon(&node, action).await;
             if self.stored().resources_digest() == pending.resources && self.stored().journal.is_none() {
                 // The error of the apply matters more, and hooks that stay pending are run by the next command.
-                let undo = |record: &mut UnitRecord| (record.owed, record.never_ready) = (earlier, was_never_ready);
+                let undo =
+                    |record: &mut UnitRecord| (record.pending_hooks, record.never_ready) = (earlier, was_never_ready);
                 let _ = self.edit_record(planned, undo).await;
             }
         }
@@ -155,16 +159,18 @@ impl Runner {
     }
 
     /// An unfinished earlier change stays part of this one.
-    fn pending(&self, action: NodeAction) -> Owed {
+    fn pending(&self, action: NodeAction) -> PendingHooks {
         let stored = self.stored();
-        let resources = stored.owed().map_or_else(|| stored.resources_digest(), |earlier| earlier.resources.clone());
-        Owed { action, resources, outputs: stored.outputs(false) }
+        let resources =
+            stored.pending_hooks().map_or_else(|| stored.resources_digest(), |earlier| earlier.resources.clone());
+        PendingHooks { action, resources, outputs: stored.outputs(false) }
     }
 
     /// Finishes the hooks of this run's change, or of one that an earlier run began. Says whether there were any.
     async fn run_pending_hooks(&self, is_deleted: bool) -> Result<bool> {
         let (hooks, stored, mut node) = (&self.spec.hooks, self.stored(), self.locked_hook_node());
-        let Some((record, pending)) = stored.record.as_ref().zip(stored.owed()).filter(|_| !hooks.is_empty()) else {
+        let Some((record, pending)) = stored.record.as_ref().zip(stored.pending_hooks()).filter(|_| !hooks.is_empty())
+        else {
             return Ok(false);
         };
         if !stored.holds_resources() {
@@ -173,12 +179,14 @@ impl Runner {
         if is_deleted {
             // Whatever was begun, there is no machine to wait for any more.
             hooks.finish(&node, NodeAction::Delete, &self.control).await?;
-        } else if stored.owed_change_took_place() {
+        } else if stored.pending_change_took_place() {
             hooks.finish(&node, pending.action, &self.control).await?;
         } else {
             hooks.after(&node, pending.action, false).await?;
         }
-        self.ledger.save_record(self.name(), &UnitRecord { owed: None, never_ready: false, ..record.clone() }).await?;
+        self.ledger
+            .save_record(self.name(), &UnitRecord { pending_hooks: None, never_ready: false, ..record.clone() })
+            .await?;
         Ok(true)
     }
 

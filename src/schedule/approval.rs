@@ -6,15 +6,18 @@ use super::identity::{allows, is_plan_id};
 use super::{Class, Proposal, Refusal, covers};
 use crate::store::{Approval, ApprovedUnit};
 
+/// What may be applied without asking, and what a no means. [`decide`] goes by it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     /// `--yes`.
     pub auto_approve: bool,
     /// Somebody is there to answer questions.
     pub can_ask: bool,
+    /// What becomes of a unit with a destructive change.
     pub destructive: Destructive,
     /// A no skips the unit; otherwise it aborts.
     pub skip_on_deny: bool,
+    /// Use, without asking, a state that the cluster's record doesn't account for.
     pub allow_left_over: bool,
 }
 
@@ -32,28 +35,43 @@ pub enum Destructive {
 
 /// In the order in which they are asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Topic {
+    /// Using a state that the cluster's record doesn't account for.
     LeftOverState,
+    /// Applying changes, none of which is destructive.
     Changes,
+    /// Applying changes that delete, replace or forget something.
     DestructiveChanges,
 }
 
+/// Why a unit's changes are not applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Skip {
+    /// The operator has answered no.
     Declined,
+    /// They need an approval that has not been given.
     NeedsApproval,
+    /// They are destructive, and the policy dismisses those.
     Dismissed,
     /// Its change came back right after it was last applied.
     Recurs,
 }
 
+/// What [`decide`] says to do with a unit's changes.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Verdict {
+    /// Apply them.
     Apply,
+    /// Ask the operator, record the answer, and decide again.
     Ask(Topic),
+    /// Leave this unit, and go on with others.
     Skip(Skip),
     /// A no, where the policy doesn't skip.
     Abort,
+    /// Stop with this error.
     Refuse(Refusal),
 }
 
@@ -62,12 +80,13 @@ pub enum Verdict {
 pub struct Answers {
     approved: HashMap<String, Vec<ApprovedUnit>>,
     /// What `--approve` covers.
-    pub by_id: Option<Approval>,
+    pub(crate) by_id: Option<Approval>,
     left_over_used: HashSet<String>,
     declined: HashSet<String>,
 }
 
 impl Answers {
+    /// Notes the operator's answer on one unit and topic.
     pub fn record(&mut self, proposal: &Proposal, topic: Topic, yes: bool) {
         let unit = proposal.unit.clone();
         match (yes, topic) {
@@ -82,6 +101,7 @@ impl Answers {
     }
 }
 
+/// Says whether a unit's changes are applied, need a question first, or are left.
 pub fn decide(proposal: &Proposal, policy: &Policy, answers: &Answers) -> Verdict {
     let ask = |topic| match policy {
         Policy { auto_approve: true, .. } => Verdict::Apply,

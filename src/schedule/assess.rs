@@ -46,34 +46,41 @@ pub enum Finding<'a> {
     Provisional(&'a Changes),
 }
 
+/// What a plan means for its unit.
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
+    /// The changes, as they are shown and approved.
     pub proposal: Proposal,
+    /// Whether the unit is created, changed or deleted.
     pub action: UnitAction,
     /// What hooks are told of the changes; `None` if the machine runs on undisturbed.
-    pub disturbance: Option<NodeAction>,
+    pub(crate) disturbance: Option<NodeAction>,
     /// It is taken out of service only for its kubelet, and its machine is left alone.
-    pub keeps_running: bool,
+    pub(crate) keeps_running: bool,
     /// In order.
-    pub steps: Vec<Work>,
-    pub health: Health,
+    pub(crate) steps: Vec<Work>,
+    pub(crate) health: Health,
     /// It has been in service, as far as anybody can tell.
-    pub exists: bool,
+    pub(crate) exists: bool,
     /// The cloud's word for the state of a machine that is off.
-    pub off: Option<String>,
+    pub(crate) off: Option<String>,
     /// Why its plan must not be applied.
     pub refusal: Option<Refusal>,
 }
 
+/// What happens to a unit as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UnitAction {
+    /// It is made, or its creation is finished.
     Create,
+    /// It exists, and stays.
     #[default]
     Change,
+    /// It is deleted.
     Delete,
 }
 
-/// One step of a unit's turn.
+/// One step of the work on a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     /// Switching on a machine that is off.
@@ -138,23 +145,23 @@ fn is_join(change: &Change) -> bool {
 
 impl Assessment {
     /// Its machine is there, and is no part of the cluster.
-    pub fn joins(&self) -> bool {
+    pub(crate) fn joins(&self) -> bool {
         self.proposal.planned_changes().any(is_join)
     }
 
-    pub fn restarts_kubelet(&self) -> bool {
+    pub(crate) fn restarts_kubelet(&self) -> bool {
         self.proposal.planned_changes().any(is_of_kubelet)
     }
 
     /// Whether it can be applied with nobody watching: it disturbs, starts and deletes nothing.
-    pub fn is_harmless(&self) -> bool {
+    pub(crate) fn is_harmless(&self) -> bool {
         let Proposal { left_over, surge, .. } = self.proposal;
         self.action != UnitAction::Delete && self.proposal.class() <= Some(Class::Harmless) && !left_over && !surge
     }
 
     /// Whether this plan, made after the apply of `failed`, can't tell if the machine runs. An update that stops a
     /// machine, changes it and fails to start it leaves nothing to plan.
-    pub fn leaves_doubt_after(&self, failed: &Self, rules: &ProviderRules) -> bool {
+    pub(crate) fn leaves_doubt_after(&self, failed: &Self, rules: &ProviderRules) -> bool {
         let is_left = |address: &String| self.proposal.changes.iter().any(|(change, _)| change.address == *address);
         let mut updates = failed.proposal.changes.iter().filter(|(change, _)| change.action == Action::Update);
         failed.steps == [Work::Disrupt]
@@ -163,7 +170,7 @@ impl Assessment {
     }
 
     /// Whether all that disturbs its machine comes from values that are not known yet.
-    pub fn is_disturbed_only_by_unknowns(&self, rules: &ProviderRules) -> bool {
+    pub(crate) fn is_disturbed_only_by_unknowns(&self, rules: &ProviderRules) -> bool {
         let is_unknown = |change: &Change, name: &str| change.after.get(name).has(|part| *part == PlanValue::Unknown);
         let only_follows = |change: &&Change| match &change.attributes[..] {
             [] => change.reason == Some(Reason::Triggered),
@@ -175,7 +182,7 @@ impl Assessment {
     }
 
     /// Its changes that disturb a machine, each under a digest of what it aims at, by which it is known again.
-    pub fn disturbing_changes(&self, rules: &ProviderRules) -> BTreeMap<String, &Change> {
+    pub(crate) fn disturbing_changes(&self, rules: &ProviderRules) -> BTreeMap<String, &Change> {
         let disturbs = |change: &&Change| {
             rules.disturbs(change) && change.reason != Some(Reason::Requested) && !is_of_kubelet(change)
         };
@@ -276,7 +283,7 @@ impl Facts<'_> {
             (false, _) => Some(NodeAction::Delete),
             (true, false) => Some(NodeAction::Create),
             (true, true) if self.is_node && disturbs => {
-                Some(self.rules.machine.action(changes, self.stored.owed().map(|pending| pending.action)))
+                Some(self.rules.machine.action(changes, self.stored.pending_hooks().map(|pending| pending.action)))
             }
             (true, true) => None,
         }
@@ -290,7 +297,7 @@ impl Facts<'_> {
             // Waiting is a step of its own, since masters get ready only once enough of them run.
             _ if starts => vec![Work::Start, Work::Finish],
             _ if self.own_changes.iter().any(is_join) => vec![Work::Finish],
-            _ if self.hooks == HookUse::Run && self.stored.owed().is_some() => vec![Work::Finish],
+            _ if self.hooks == HookUse::Run && self.stored.pending_hooks().is_some() => vec![Work::Finish],
             _ => vec![Work::Update],
         }
     }
@@ -329,7 +336,7 @@ mod tests {
     use super::*;
     use crate::config::Power;
     use crate::schedule::Machine;
-    use crate::store::{Inputs, Owed, UnitRecord};
+    use crate::store::{Inputs, PendingHooks, UnitRecord};
 
     /// Each word of `case` adds a fact or a change.
     fn assessed(case: &str) -> Assessment {
@@ -338,12 +345,13 @@ mod tests {
         let resource = json!({"mode": "managed", "type": "vm", "name": "a", "instances": instances});
         let state = State::parse(json!({"version": 4, "serial": 1, "resources": [resource]}).to_string()).unwrap();
         let inputs = Inputs { module: String::new(), variables: Default::default() };
-        let pending = Owed { action: NodeAction::Update, resources: String::new(), outputs: Default::default() };
+        let pending =
+            PendingHooks { action: NodeAction::Update, resources: String::new(), outputs: Default::default() };
         let record = UnitRecord {
             attempt: (has("failed") || has("failed-harmlessly")).then(|| inputs.clone()),
             attempt_is_harmless: has("failed-harmlessly"),
             never_ready: has("pending"),
-            owed: has("pending").then_some(pending),
+            pending_hooks: has("pending").then_some(pending),
             off: has("was-off").then(|| "off".to_owned()),
             ..UnitRecord::new(None, inputs, !has("new") && !has("unfinished"))
         };

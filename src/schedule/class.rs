@@ -4,8 +4,10 @@ use super::{Machine, Refusal};
 use crate::config::{Power, Provider};
 use crate::engine::{Action, Change, PlanValue, is_among};
 
+/// How much a change can hurt, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
+    /// It deletes nothing, and takes no machine out of service.
     Harmless,
     /// It may take a running machine out of service, or starts one that somebody may have stopped on purpose.
     Disruptive,
@@ -13,14 +15,14 @@ pub enum Class {
     Destructive,
 }
 
-/// What a provider says of its resources. [`Manifest`](crate::config::Manifest) describes each field.
+/// What a provider says of its resources. Make it from a [`Provider`], whose `provider.yaml` has each field.
 #[derive(Clone, Debug, Default)]
 pub struct ProviderRules {
-    pub machine: Machine,
-    pub harmless: Vec<String>,
-    pub power: Option<Power>,
-    pub only_grows: Vec<String>,
-    pub holds_data: Vec<String>,
+    pub(crate) machine: Machine,
+    pub(crate) harmless: Vec<String>,
+    pub(crate) power: Option<Power>,
+    pub(crate) only_grows: Vec<String>,
+    pub(crate) holds_data: Vec<String>,
 }
 
 impl From<&Provider> for ProviderRules {
@@ -38,7 +40,7 @@ impl From<&Provider> for ProviderRules {
 
 impl ProviderRules {
     /// Whether this change to a node in service may take it out of service.
-    pub fn disturbs(&self, change: &Change) -> bool {
+    pub(crate) fn disturbs(&self, change: &Change) -> bool {
         match change.action {
             _ if change.is_output() || is_a_local_file(change) => false,
             Action::Update | Action::Move | Action::Import => !change
@@ -50,7 +52,7 @@ impl ProviderRules {
     }
 
     /// Whether the engine's own change switches the machine on.
-    pub fn switches_on(&self, change: &Change) -> bool {
+    pub(crate) fn switches_on(&self, change: &Change) -> bool {
         change.action == Action::Update && change.attributes.iter().any(|one| self.is_power(change, &one.name))
     }
 

@@ -18,7 +18,7 @@ pub struct Doubt<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Sighting<'a> {
+pub enum Lookup<'a> {
     Found(&'a CloudObject),
     /// There is nothing to take in. What may exist all the same is a stray.
     Absent,
@@ -26,7 +26,7 @@ pub enum Sighting<'a> {
 }
 
 impl Doubt<'_> {
-    pub fn in_listing<'a>(&self, listing: &'a Listing) -> Sighting<'a> {
+    pub fn in_listing<'a>(&self, listing: &'a Listing) -> Lookup<'a> {
         let own = listing.objects.iter().filter(|one| {
             one.uuid.as_deref() == Some(self.uuid) && one.is_at(self.unit, self.address) && self.may_be(one)
         });
@@ -35,20 +35,20 @@ impl Doubt<'_> {
             listing.ids.iter().any(|id| self.entry.replaces.contains(&Instance::identity_of(Some(id))));
         // Of twins, later resources were built on the one that the plugin knew.
         match own.max_by_key(|one| (one.in_use || one.serves, &one.id)) {
-            Some(object) if !has_predecessor => Sighting::Found(object),
-            _ if is_among(&listing.resources, self.address) => Sighting::Absent,
-            _ => Sighting::Unknown,
+            Some(object) if !has_predecessor => Lookup::Found(object),
+            _ if is_among(&listing.resources, self.address) => Lookup::Absent,
+            _ => Lookup::Unknown,
         }
     }
 
     /// `answer` is `None` if the module can't look this address up.
-    pub fn in_lookup<'a>(&self, answer: Option<&'a Option<CloudObject>>) -> Sighting<'a> {
+    pub fn in_lookup<'a>(&self, answer: Option<&'a Option<CloudObject>>) -> Lookup<'a> {
         match answer {
-            Some(Some(object)) if self.accounted.contains(&object.id) => Sighting::Absent,
-            Some(Some(_)) if self.entry.creates_first => Sighting::Unknown,
-            Some(Some(object)) => Sighting::Found(object),
-            Some(None) => Sighting::Absent,
-            None => Sighting::Unknown,
+            Some(Some(object)) if self.accounted.contains(&object.id) => Lookup::Absent,
+            Some(Some(_)) if self.entry.creates_first => Lookup::Unknown,
+            Some(Some(object)) => Lookup::Found(object),
+            Some(None) => Lookup::Absent,
+            None => Lookup::Unknown,
         }
     }
 
@@ -90,9 +90,9 @@ mod tests {
             let entry = &JournalEntry { id: known_id.map(String::from), replaces, ..JournalEntry::default() };
             let accounted = &["forgotten", "predecessor"].map(String::from).into();
             let seen = match (Doubt { uuid: "ours", unit: "base", address, entry, accounted }).in_listing(&listing) {
-                Sighting::Found(object) => &object.id,
-                Sighting::Absent => "absent",
-                Sighting::Unknown => "unknown",
+                Lookup::Found(object) => &object.id,
+                Lookup::Absent => "absent",
+                Lookup::Unknown => "unknown",
             };
             assert_eq!(seen, expected, "{address} among {listed}");
         }

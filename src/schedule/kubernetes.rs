@@ -18,6 +18,7 @@ pub const KUBELET: &str = "kubelet";
 /// A release of Kubernetes 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+#[doc(hidden)]
 pub struct KubernetesVersion {
     pub minor: u32,
     pub patch: u32,
@@ -59,6 +60,7 @@ impl fmt::Display for KubernetesVersion {
 }
 
 /// Whether a cluster may go to `wanted`. All of its control plane has reached `current`, and a part may have `begun`.
+#[doc(hidden)]
 pub fn check_upgrade(
     current: KubernetesVersion,
     begun: Option<KubernetesVersion>,
@@ -76,6 +78,7 @@ pub fn check_upgrade(
 
 /// One member of etcd.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[doc(hidden)]
 pub struct Member {
     pub id: String,
     /// Empty until it has started.
@@ -96,11 +99,13 @@ fn voters(members: &[Member]) -> impl Iterator<Item = &Member> + Clone {
 }
 
 /// Whether etcd keeps its quorum while this member is away, and still counts.
+#[doc(hidden)]
 pub fn may_pause(members: &[Member], id: &str) -> bool {
     has_majority(voters(members), |member| member.is_healthy && member.id != id)
 }
 
 /// Whether etcd has a quorum to remove this member, and has one without it.
+#[doc(hidden)]
 pub fn may_remove(members: &[Member], id: &str) -> bool {
     let is_up = |member: &Member| member.is_healthy;
     has_majority(voters(members), is_up) && has_majority(voters(members).filter(|member| member.id != id), is_up)
@@ -108,6 +113,7 @@ pub fn may_remove(members: &[Member], id: &str) -> bool {
 
 /// What a master of a founded cluster knows of itself.
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
 pub struct MasterFacts {
     /// kubeadm has finished on this very machine.
     pub has_joined: bool,
@@ -117,6 +123,7 @@ pub struct MasterFacts {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[doc(hidden)]
 pub enum MasterStep {
     /// It is a member in good standing.
     Stay,
@@ -131,6 +138,7 @@ pub enum MasterStep {
 }
 
 /// How `master` becomes a part of a founded cluster. `members` is `None` without a quorum. No step starts an empty etcd.
+#[doc(hidden)]
 pub fn master_step(master: &str, facts: MasterFacts, members: Option<&[Member]>) -> MasterStep {
     let is_whole = facts.has_joined && facts.has_etcd_data;
     let Some(members) = members else {

@@ -37,13 +37,13 @@ impl Machine {
         !state.into_iter().flat_map(State::instances).any(|one| !one.tainted && self.includes(&one.address))
     }
 
-    /// What hooks are told of disruptive `changes` to an existing node. `owed` is an earlier change that is unfinished.
+    /// What hooks are told of disruptive `changes` to an existing node. `pending` is an earlier change that is unfinished.
     /// It is a creation, for which nothing is drained, only if no running machine is touched.
-    pub fn action(&self, changes: &Changes, owed: Option<NodeAction>) -> NodeAction {
+    pub fn action(&self, changes: &Changes, pending: Option<NodeAction>) -> NodeAction {
         let does = |action| changes.resources.iter().any(|one| one.action == action && self.includes(&one.address));
         let is_made = does(Action::Create) && (!self.0.is_empty() || !changes.vanished.is_empty());
         let only_adds = changes.resources.iter().all(|one| one.action == Action::Create);
-        match owed {
+        match pending {
             _ if does(Action::Replace) => NodeAction::Replace,
             _ if does(Action::Update) || does(Action::Delete) => NodeAction::Update,
             Some(unfinished @ (NodeAction::Replace | NodeAction::Create)) if is_made || only_adds => unfinished,
@@ -71,7 +71,7 @@ mod tests {
     fn only_a_machine_that_is_not_running_is_created() {
         let (named, unnamed) = (Machine(vec!["vm.a".into()]), Machine::default());
         let (create, replace) = (Some(NodeAction::Create), Some(NodeAction::Replace));
-        for (machine, plan, vanished, owed, expected) in [
+        for (machine, plan, vanished, pending, expected) in [
             (&named, &[("vm.a[0]", Replace), ("link.a", Replace)][..], "", None, NodeAction::Replace),
             (&named, &[("disk.a", Replace)], "", None, NodeAction::Update),
             (&named, &[("vm.a", Create), ("link.a", Replace)], "vm.a", None, NodeAction::Create),
@@ -92,7 +92,7 @@ mod tests {
                 vanished: vanished.split_whitespace().map(String::from).collect(),
                 ..Changes::default()
             };
-            assert_eq!(machine.action(&changes, owed), expected, "{plan:?}");
+            assert_eq!(machine.action(&changes, pending), expected, "{plan:?}");
         }
     }
 }

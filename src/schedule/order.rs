@@ -64,13 +64,20 @@ impl Rules {
     }
 }
 
+/// What became of a unit in a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Outcome {
+    /// It had nothing to apply.
     Unchanged,
+    /// Its changes were applied.
     Applied,
+    /// Its changes were left for a later run.
     Skipped,
+    /// Its plan, its apply or one of its hooks failed.
     Failed,
+    /// The command ended before it reached this unit.
     NotStarted,
 }
 
@@ -327,7 +334,7 @@ impl Schedule {
                 next
             }
             Ok(false) => Next::Wait,
-            // Its turn comes again, when the others have had theirs.
+            // It is tried again after the others.
             Err(_) if part == Part::Broken => Next::Wait,
             Err(halt) => {
                 self.stop(halt);

@@ -4,9 +4,12 @@ use super::Class;
 use crate::engine::{Change, PlanValue};
 use crate::store::{ApprovedUnit, Fingerprint};
 
+/// One unit's changes, as they are shown and approved.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Proposal {
+    /// The unit's name.
     pub unit: String,
+    /// The changes to its resources, each with how much it can hurt.
     pub changes: Vec<(Change, Class)>,
     /// The outputs that change beside `changes`, which has them only if nothing else changes.
     pub outputs: Vec<Change>,
@@ -15,19 +18,19 @@ pub struct Proposal {
     /// It uses outputs of the base that are not known yet, so it may change further.
     pub provisional: bool,
     /// Its templates are not those that it was last in sync with, and its variables are.
-    pub from_new_templates: bool,
+    pub(crate) from_new_templates: bool,
     /// A node that is to be created, and is planned once what it builds on is there. Any `changes` are a preview.
     pub unplanned: bool,
     /// It would use a state that the cluster's record doesn't account for.
     pub left_over: bool,
     /// A digest of what the file and the templates say of this unit.
-    pub definition: String,
+    pub(crate) definition: String,
     /// A keyed digest of the cloud config that it was planned with.
-    pub cloud_config: String,
+    pub(crate) cloud_config: String,
     /// It takes up a change that failed, which may have left its machine off.
-    pub resumes: bool,
+    pub(crate) resumes: bool,
     /// An extra node for a roll. It comes and goes with that roll, so no ID pins it.
-    pub surge: bool,
+    pub(crate) surge: bool,
 }
 
 impl Proposal {
@@ -36,17 +39,18 @@ impl Proposal {
         self.changes.iter().map(|(_, class)| *class).max().or(self.unplanned.then_some(Class::Harmless))
     }
 
+    /// Those that delete, replace or forget something.
     pub fn destructive_changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|(_, class)| *class == Class::Destructive).map(|(change, _)| change)
     }
 
     /// With those of the outputs, and without a preview.
-    pub fn planned_changes(&self) -> impl Iterator<Item = &Change> {
+    pub(crate) fn planned_changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().map(|(change, _)| change).chain(&self.outputs).filter(|_| !self.unplanned)
     }
 
     /// What a yes to this allows.
-    pub fn approved(&self) -> ApprovedUnit {
+    pub(crate) fn approved(&self) -> ApprovedUnit {
         ApprovedUnit {
             unit: self.unit.clone(),
             definition: self.definition.clone(),

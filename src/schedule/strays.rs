@@ -18,14 +18,18 @@ pub struct Stray {
     pub kept: Option<Kept>,
 }
 
+/// Why a stray object is not deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Kept {
     /// Its unit's state is unreadable, or one was set aside.
     StateInDoubt,
     /// A state has had it.
     Forgotten,
+    /// Deleting it would lose data.
     HoldsData,
+    /// Something else is using it.
     InUse,
     /// Nothing says for which unit it was made.
     Untagged,

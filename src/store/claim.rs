@@ -12,14 +12,14 @@ use crate::error::fail;
 
 impl StoredUnit {
     /// The Pod that may be applying it.
-    pub fn claimant(&self) -> Option<&str> {
+    pub(crate) fn claimant(&self) -> Option<&str> {
         self.journal.as_ref()?.pod.as_deref()
     }
 }
 
 impl Ledger {
     /// The Pod's side of [`hand_over`](LockedLedger::hand_over). A later write fails if the claim has been revoked meanwhile.
-    pub async fn take_over(self: &Arc<Self>, unit: &str, pod: &str) -> Result<LockedLedger> {
+    pub(crate) async fn take_over(self: &Arc<Self>, unit: &str, pod: &str) -> Result<LockedLedger> {
         self.reload(unit).await?;
         if self.unit(unit).claimant() != Some(pod) {
             fail!(
@@ -36,12 +36,12 @@ impl Ledger {
     }
 
     /// Units, with the Pods that may be applying them.
-    pub fn claims(&self) -> Vec<(String, String)> {
+    pub(crate) fn claims(&self) -> Vec<(String, String)> {
         self.units().into_iter().filter_map(|(unit, stored)| Some((unit, stored.claimant()?.to_owned()))).collect()
     }
 
     /// Fails, with the way on, if a Pod may be applying any unit.
-    pub fn check_unclaimed(&self) -> Result<()> {
+    pub(crate) fn check_unclaimed(&self) -> Result<()> {
         for (unit, stored) in self.units() {
             if let Some(journal) = stored.journal.as_ref().filter(|journal| journal.pod.is_some()) {
                 fail!(Locked, "{unit} is locked: {}", journal.explain(&unit, None));
@@ -50,11 +50,12 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn mirror_urls(&self) -> Vec<&str> {
+    pub(crate) fn mirror_urls(&self) -> Vec<&str> {
         self.objects.mirrors.iter().map(|mirror| mirror.store().url()).collect()
     }
 
     /// Waits up to `patience` for the mirrors to have this process's writes.
+    #[doc(hidden)]
     pub async fn flush_mirrors(&self, patience: std::time::Duration) -> Result<()> {
         let behind = self.objects.mirrors.iter().filter(|mirror| mirror.is_behind());
         try_join_all(behind.map(|mirror| mirror.flush(patience))).await.map(drop)
@@ -63,13 +64,13 @@ impl Ledger {
 
 impl LockedLedger {
     /// From now on only `pod` writes the unit's state and journal, until it ends or [`take_back`](Self::take_back).
-    pub async fn hand_over(&self, unit: &str, pod: &str) -> Result<()> {
+    pub(crate) async fn hand_over(&self, unit: &str, pod: &str) -> Result<()> {
         self.save_journal(unit, &Journal { pod: Some(pod.to_owned()), ..Journal::of(&[], None) }).await
     }
 
     /// Once the unit's Pod has ended: ends its claim, and passes what it wrote on to the mirrors. The caller has
     /// [reloaded](Ledger::reload) the unit since.
-    pub async fn take_back(&self, unit: &str) -> Result<()> {
+    pub(crate) async fn take_back(&self, unit: &str) -> Result<()> {
         if let Some(journal) = self.unit(unit).journal.clone() {
             self.take_newer_from_mirrors(|other| other == unit).await?;
             self.close_journal(unit, journal).await?;
@@ -84,7 +85,7 @@ impl LockedLedger {
     }
 
     /// Ends every claim without a look at its Pod. What may have been created stays in the journals.
-    pub async fn forget_claims(&self) -> Result<()> {
+    pub(crate) async fn forget_claims(&self) -> Result<()> {
         self.prepare_to_write().await?;
         for (unit, pod) in self.claims() {
             self.take_back(&unit).await?;

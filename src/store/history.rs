@@ -16,6 +16,7 @@ const VERSIONS_KEPT: usize = 20;
 
 impl Ledger {
     /// Oldest first; `None` for a version that is damaged.
+    #[doc(hidden)]
     pub async fn history(&self, unit: &str) -> Result<Vec<(u64, Option<PastVersion>)>> {
         let files = self.objects.read_all(&format!("history/{unit}/")).await?.into_iter();
         let mut versions: Vec<_> =
@@ -46,6 +47,7 @@ impl Ledger {
     }
 
     /// A version's state and record. `version` is a number from the history, or the name of a state that was set aside.
+    #[doc(hidden)]
     pub async fn version(&self, unit: &str, version: &str) -> Result<(State, Option<UnitRecord>)> {
         if let Some(state) = self.unit(unit).set_aside.get(version) {
             return Ok((state.clone(), None));
@@ -93,7 +95,7 @@ fn version_name(unit: &str, number: u64) -> String {
 
 impl LockedLedger {
     /// Keeps the unit as it is now, if it has a state, and says where.
-    pub async fn keep_version(&self, unit: &str, reason: &str) -> Result<()> {
+    pub(crate) async fn keep_version(&self, unit: &str, reason: &str) -> Result<()> {
         let stored = self.unit(unit);
         let bytes = match &stored.state {
             Some(state) => Some(state.bytes().to_vec()),
@@ -107,7 +109,7 @@ impl LockedLedger {
     }
 
     /// Keeps a unit that has just been created, so that it has a version before its first change too.
-    pub async fn keep_first_version(&self, unit: &str) -> Result<()> {
+    pub(crate) async fn keep_first_version(&self, unit: &str) -> Result<()> {
         let Some(state) = self.unit(unit).state.clone() else { return Ok(()) };
         self.add_version(unit, "any change", state.bytes()).await.map(drop)
     }
@@ -149,7 +151,7 @@ impl LockedLedger {
     }
 
     /// Drops the history and templates of a destroyed cluster, whose prefix a new one takes.
-    pub async fn clear_history(&self) -> Result<()> {
+    pub(crate) async fn clear_history(&self) -> Result<()> {
         for folder in ["history/", "modules/"] {
             for name in self.objects.list(folder).await? {
                 self.remove(&format!("{folder}{name}")).await?;

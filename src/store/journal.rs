@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Journal, JournalEntry};
-use crate::engine::{Action, Change, Creation, Diagnostic, Event, Instance, Redactor, State};
+use crate::engine::{Action, Change, Creation, Diagnostic, EngineEvent, Instance, Redactor, State};
 
 /// Plugins whose resources exist only in a state or on the local disk, so that making one twice costs nothing.
 /// Some of them use a secret as their id.
@@ -77,7 +77,7 @@ impl Journal {
     }
 
     /// Notes the id of a creation that has finished, unless it holds a secret. Says whether that was news.
-    pub fn note(&mut self, event: &Event, redactor: &Redactor) -> bool {
+    pub fn note(&mut self, event: &EngineEvent, redactor: &Redactor) -> bool {
         let Some((address, Creation::Finished { id: Some(id) })) = event.creation() else { return false };
         let entry = self.creating.get_mut(address).filter(|_| redactor.redact(id) == id);
         entry.is_some_and(|entry| entry.id.replace(id.to_owned()).is_none())
@@ -85,12 +85,12 @@ impl Journal {
 
     /// Drops what the engine's whole output shows was never created, or is in its last state though no id can show
     /// that. `exited` is true if it is known to have ended by itself.
-    pub fn drop_uncreated(&mut self, events: &[Event], exited: bool) {
-        let errors: Vec<_> = events.iter().filter_map(Event::error).collect();
+    pub fn drop_uncreated(&mut self, events: &[EngineEvent], exited: bool) {
+        let errors: Vec<_> = events.iter().filter_map(EngineEvent::error).collect();
         // Errors and the summary are printed after the last write of the state.
-        let wrote_state = (exited || !errors.is_empty() || events.iter().any(Event::is_summary))
-            && !events.iter().any(Event::is_forced_exit);
-        let last: BTreeMap<_, _> = events.iter().filter_map(Event::creation).collect();
+        let wrote_state = (exited || !errors.is_empty() || events.iter().any(EngineEvent::is_summary))
+            && !events.iter().any(EngineEvent::is_forced_exit);
+        let last: BTreeMap<_, _> = events.iter().filter_map(EngineEvent::creation).collect();
         self.creating.retain(|address, entry| {
             let in_doubt = || {
                 let mut own = errors.iter().filter(|error| error.address.as_ref().is_none_or(|own| own == address));
@@ -167,12 +167,16 @@ mod tests {
         Journal::of(&changes, before)
     }
 
-    fn hook(kind: &str, address: &str) -> Event {
-        Event::parse(&json!({"type": kind, "hook": {"resource": {"addr": address}, "action": "create"}}).to_string())
+    fn hook(kind: &str, address: &str) -> EngineEvent {
+        EngineEvent::parse(
+            &json!({"type": kind, "hook": {"resource": {"addr": address}, "action": "create"}}).to_string(),
+        )
     }
 
-    fn error(summary: &str, address: &str) -> Event {
-        Event::parse(&json!({"diagnostic": {"severity": "error", "summary": summary, "address": address}}).to_string())
+    fn error(summary: &str, address: &str) -> EngineEvent {
+        EngineEvent::parse(
+            &json!({"diagnostic": {"severity": "error", "summary": summary, "address": address}}).to_string(),
+        )
     }
 
     #[test]
@@ -251,7 +255,7 @@ mod tests {
 
     #[test]
     fn only_a_creation_that_never_began_or_plainly_failed_is_dropped() {
-        let left = |events: &[Event]| {
+        let left = |events: &[EngineEvent]| {
             let mut journal = journal(&["a.never", "a.refused", "a.unanswered", "random_string.x"], None);
             journal.drop_uncreated(events, false);
             journal.creating.into_keys().collect::<Vec<_>>()

@@ -111,7 +111,7 @@ impl KubernetesRecord {
 
 impl Ledger {
     /// Empty for a cluster whose Kubernetes hullctl doesn't install.
-    pub fn kubernetes(&self) -> Result<std::sync::Arc<KubernetesRecord>, Coded> {
+    pub(crate) fn kubernetes(&self) -> Result<std::sync::Arc<KubernetesRecord>, Coded> {
         self.view().kubernetes.clone().unwrap_or_else(|| Ok(Default::default()))
     }
 
@@ -142,7 +142,7 @@ impl Ledger {
 
 impl LockedLedger {
     /// Edits that are made while a write is under way share the next one.
-    pub async fn edit_kubernetes(&self, edit: impl FnOnce(&mut KubernetesRecord)) -> Result<()> {
+    pub(crate) async fn edit_kubernetes(&self, edit: impl FnOnce(&mut KubernetesRecord)) -> Result<()> {
         {
             let mut view = self.view();
             let record = view.kubernetes.get_or_insert_with(|| Ok(Default::default()));
@@ -168,7 +168,7 @@ impl LockedLedger {
         written
     }
 
-    pub async fn remove_kubernetes(&self) -> Result<()> {
+    pub(crate) async fn remove_kubernetes(&self) -> Result<()> {
         self.remove(KUBERNETES).await?;
         self.view().kubernetes = None;
         Ok(())

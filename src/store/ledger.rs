@@ -34,6 +34,7 @@ pub(super) struct View {
 
 impl Ledger {
     /// A failing write is repeated for about `patience`.
+    #[doc(hidden)]
     pub fn new(store: Arc<dyn Store>, mirrors: Vec<Arc<dyn Store>>, prefix: &str, patience: Duration) -> Arc<Self> {
         Self::of(Objects::new(store, mirrors, prefix, patience))
     }
@@ -54,15 +55,17 @@ impl Ledger {
         })
     }
 
+    /// The store itself, without its mirrors.
     pub fn store(&self) -> &Arc<dyn Store> {
         &self.objects.store
     }
 
+    /// The cluster's prefix.
     pub fn prefix(&self) -> &str {
         &self.objects.prefix
     }
 
-    pub fn patience(&self) -> Duration {
+    pub(crate) fn patience(&self) -> Duration {
         self.objects.patience
     }
 
@@ -99,18 +102,20 @@ impl Ledger {
     }
 
     /// Reads one unit again, after another process has written it for this run.
-    pub async fn reload(&self, unit: &str) -> Result<()> {
+    pub(crate) async fn reload(&self, unit: &str) -> Result<()> {
         let stored = self.assemble(unit, self.objects.read_all(&name(unit, "")).await?);
         self.edit(unit, |known| *known = stored);
         Ok(())
     }
 
     /// The cluster's record, if the store has one.
+    #[doc(hidden)]
     pub fn record(&self) -> Option<ClusterRecord> {
         self.view().cluster.clone()
     }
 
     /// The record of a cluster that this store holds or held.
+    #[doc(hidden)]
     pub fn cluster(&self) -> Result<ClusterRecord> {
         let (prefix, url) = (self.prefix(), self.store().url());
         match self.record() {
@@ -127,7 +132,7 @@ impl Ledger {
     }
 
     /// The record of a cluster that has not been destroyed.
-    pub fn living_cluster(&self) -> Result<ClusterRecord> {
+    pub(crate) fn living_cluster(&self) -> Result<ClusterRecord> {
         let record = self.cluster()?;
         if record.life == Life::Destroyed {
             let (prefix, url) = (self.prefix(), self.store().url());
@@ -137,16 +142,17 @@ impl Ledger {
     }
 
     /// The store that this one is a mirror of.
-    pub fn mirror_of(&self) -> Option<String> {
+    pub(crate) fn mirror_of(&self) -> Option<String> {
         self.view().mirror_of.clone()
     }
 
+    /// Every unit by name, as last loaded or written.
     pub fn units(&self) -> BTreeMap<String, Arc<StoredUnit>> {
         self.view().units.clone()
     }
 
     /// The units whose name begins so.
-    pub fn units_named(&self, start: &str) -> Vec<(String, Arc<StoredUnit>)> {
+    pub(crate) fn units_named(&self, start: &str) -> Vec<(String, Arc<StoredUnit>)> {
         let view = self.view();
         let named = view.units.range(start.to_owned()..).take_while(|(name, _)| name.starts_with(start));
         named.map(|(name, unit)| (name.clone(), unit.clone())).collect()
@@ -158,15 +164,17 @@ impl Ledger {
     }
 
     /// Fails if any unit can't be read.
+    #[doc(hidden)]
     pub fn check_readable(&self) -> Result<(), Coded> {
         self.view().units.values().find_map(|unit| unit.unreadable.clone()).map_or(Ok(()), Err)
     }
 
     /// The templates and variables that a record names.
-    pub async fn resolve(&self, inputs: &Inputs) -> Result<(Arc<ModuleSource>, Variables)> {
+    pub(crate) async fn resolve(&self, inputs: &Inputs) -> Result<(Arc<ModuleSource>, Variables)> {
         Ok((self.module(&inputs.module).await?, inputs.variables.clone()))
     }
 
+    #[doc(hidden)]
     pub async fn module(&self, id: &str) -> Result<Arc<ModuleSource>> {
         let (mut known, name) = (self.modules.lock().await, module_name(id));
         if !known.contains_key(id) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::fence::Fence;
 use super::layout::{CLUSTER, JOURNAL, RECORD, STATE, decode, module_name, name, set_aside_name};
-use super::{ClusterRecord, Journal, Ledger, UnitRecord, persistently};
+use super::{ClusterRecord, Journal, Ledger, UnitRecord, retry_write};
 use crate::engine::{ModuleSource, State};
 use crate::error::{Code, Coded, OrCode, fail};
 
@@ -33,17 +33,17 @@ impl LockedLedger {
         self.fence.confirm().await
     }
 
-    pub async fn save_cluster(&self, record: &ClusterRecord) -> Result<()> {
+    pub(crate) async fn save_cluster(&self, record: &ClusterRecord) -> Result<()> {
         if self.view().cluster.as_ref() != Some(record) {
             let envelope = self.objects.cipher.get().envelope(Some(record))?.context("a record is something to say")?;
             let write = || self.objects.write_stored_once(&self.fence, CLUSTER, &envelope);
-            persistently(self.patience(), write).await.or_code(Code::Store)?;
+            retry_write(self.patience(), write).await.or_code(Code::Store)?;
             self.view().cluster = Some(record.clone());
         }
         Ok(())
     }
 
-    pub async fn save_record(&self, unit: &str, record: &UnitRecord) -> Result<()> {
+    pub(crate) async fn save_record(&self, unit: &str, record: &UnitRecord) -> Result<()> {
         if self.unit(unit).record.as_ref() != Some(record) {
             self.write(&name(unit, RECORD), &serde_json::to_vec_pretty(record)?).await?;
             self.edit(unit, |stored| stored.record = Some(record.clone()));
@@ -53,7 +53,7 @@ impl LockedLedger {
 
     /// Refuses an older serial or another lineage.
     pub async fn save_state(&self, unit: &str, state: &State) -> Result<()> {
-        persistently(self.patience(), || self.save_state_once(unit, state)).await.or_code(Code::Store)
+        retry_write(self.patience(), || self.save_state_once(unit, state)).await.or_code(Code::Store)
     }
 
     pub(crate) async fn save_state_once(&self, unit: &str, state: &State) -> Result<()> {
@@ -83,6 +83,7 @@ impl LockedLedger {
 
     /// Keeps a state that may not replace the unit's own, and returns its name. `apply` is the id of the journal under
     /// which it was made. Works also after the lock is lost.
+    #[doc(hidden)]
     pub async fn set_aside(&self, unit: &str, apply: &str, state: &State) -> Result<String> {
         let version = set_aside_name(apply);
         self.objects.write_unfenced(&name(unit, &format!("{version}.tfstate")), state.bytes()).await?;
@@ -92,6 +93,7 @@ impl LockedLedger {
 
     /// For a state that the store could not take before the lock was lost. A mirror takes it unless another run has
     /// written the unit's state there since.
+    #[doc(hidden)]
     pub fn offer_to_mirrors(&self, unit: &str, state: &State) {
         if self.fence.lost.is_cancelled()
             && let Err(error) = self.objects.send_to_mirrors(&name(unit, STATE), Some(state.bytes()))
@@ -100,6 +102,7 @@ impl LockedLedger {
         }
     }
 
+    #[doc(hidden)]
     pub async fn save_journal(&self, unit: &str, journal: &Journal) -> Result<()> {
         if self.unit(unit).journal.as_ref() != Some(journal) {
             self.write(&name(unit, JOURNAL), &serde_json::to_vec_pretty(journal)?).await?;
@@ -109,6 +112,7 @@ impl LockedLedger {
     }
 
     /// Keeps of a journal only what the unit's state doesn't track, and removes it if that is nothing.
+    #[doc(hidden)]
     pub async fn close_journal(&self, unit: &str, mut journal: Journal) -> Result<()> {
         journal.drop_tracked(self.unit(unit).state.as_ref());
         journal.pod = None;
@@ -121,7 +125,7 @@ impl LockedLedger {
     }
 
     /// Forgets a unit that holds nothing. Its history stays.
-    pub async fn remove_unit(&self, unit: &str) -> Result<()> {
+    pub(crate) async fn remove_unit(&self, unit: &str) -> Result<()> {
         anyhow::ensure!(!self.unit(unit).may_hold_resources(), "{unit} still holds resources after its deletion");
         for file in [RECORD, STATE] {
             self.remove(&name(unit, file)).await?;
@@ -131,7 +135,7 @@ impl LockedLedger {
     }
 
     /// Stores templates and plugin versions once, however many units use them. `make` is called only if they are new.
-    pub async fn save_module(&self, id: &str, make: impl FnOnce() -> ModuleSource) -> Result<()> {
+    pub(crate) async fn save_module(&self, id: &str, make: impl FnOnce() -> ModuleSource) -> Result<()> {
         let (mut known, name) = (self.modules.lock().await, module_name(id));
         if !known.contains_key(id) {
             let module = Arc::new(make());
@@ -144,10 +148,10 @@ impl LockedLedger {
     }
 
     pub(super) async fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        persistently(self.patience(), || self.objects.write_once(&self.fence, name, bytes)).await.or_code(Code::Store)
+        retry_write(self.patience(), || self.objects.write_once(&self.fence, name, bytes)).await.or_code(Code::Store)
     }
 
     pub(super) async fn remove(&self, name: &str) -> Result<()> {
-        persistently(self.patience(), || self.objects.remove_once(&self.fence, name)).await.or_code(Code::Store)
+        retry_write(self.patience(), || self.objects.remove_once(&self.fence, name)).await.or_code(Code::Store)
     }
 }

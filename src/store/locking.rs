@@ -94,6 +94,7 @@ impl Ledger {
 impl LockedLedger {
     /// Refuses to write to a mirror, or to mirrors that hold something else. Takes from a mirror any state that is
     /// newer there.
+    #[doc(hidden)]
     pub async fn prepare_to_write(&self) -> Result<()> {
         let url = self.store().url();
         if let Some(original) = self.mirror_of() {
@@ -111,6 +112,7 @@ impl LockedLedger {
     }
 
     /// Brings every mirror up to date, also one that is new or that missed another process's writes.
+    #[doc(hidden)]
     pub async fn catch_up_mirrors(&self) -> Result<()> {
         let catch_up = async |mirror: &Mirror| {
             mirror.forget().await;

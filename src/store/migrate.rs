@@ -11,6 +11,7 @@ use crate::error::{Code, OrCode, fail};
 impl LockedLedger {
     /// Copies the cluster, verifies the copy, and leaves this store refusing further runs. The copy counts as a mirror
     /// until the last step, so there are never two stores to run on. The caller holds both locks.
+    #[doc(hidden)]
     pub async fn migrate(&self, target: &dyn Store) -> Result<()> {
         let (source, prefix, marker) = (&**self.store(), self.prefix(), self.objects.key(MARKER));
         if source.url() == target.url() {

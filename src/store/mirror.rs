@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::cipher::SharedCipher;
 use super::copy::{Versions, copy, envelope_in, overwrite};
 use super::fence::Fence;
-use super::{Conflict, Store, persistently};
+use super::{Conflict, Store, retry_write};
 use crate::encryption::is_encrypted;
 use crate::error::{Code, OrCode};
 
@@ -100,7 +100,7 @@ impl Mirror {
 
     /// Returns when the mirror has everything.
     pub async fn flush(&self, patience: Duration) -> Result<()> {
-        let written = persistently(patience, || async {
+        let written = retry_write(patience, || async {
             self.write_backlog().await.with_context(|| format!("the mirror {} is behind", self.0.store.url()))
         });
         written.await.or_code(Code::Store)

@@ -1,6 +1,6 @@
 //! Where states, the cluster's record and the lock live.
 
-pub mod backend;
+pub(crate) mod backend;
 mod cipher;
 mod claim;
 mod copy;
@@ -23,17 +23,26 @@ mod salvage;
 mod unit;
 
 pub use backend::{
-    Attempt, Conflict, FolderStore, Holder, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version, key_lock,
+    Attempt, Conflict, FolderStore, Holder, IsHeld, KubernetesStore, Lock, Object, S3Store, Store, StoreUrl, Version,
+    key_lock,
 };
-pub use envelope::RecipientChange;
-pub use history::DELETION;
-pub use journal::is_in_a_cloud;
-pub use kubernetes::{Authority, ClusterKeys, ControlPlane, HostKey, Installation, KubernetesRecord, ObjectName, Pin};
 pub use ledger::Ledger;
 pub use locked::LockedLedger;
-pub use record::{
-    Approval, ApprovedUnit, ClusterRecord, FORMAT, Fingerprint, Inputs, Journal, JournalEntry, LATEST_FORMAT, Life,
-    NodeAction, NodeRecord, Owed, PastVersion, TemplatesOrigin, UnitRecord,
+pub use record::{NodeAction, NodeRecord};
+pub use unit::StoredUnit;
+
+pub(crate) use envelope::RecipientChange;
+pub(crate) use history::DELETION;
+pub(crate) use journal::is_in_a_cloud;
+pub(crate) use kubernetes::{
+    Authority, ClusterKeys, ControlPlane, HostKey, Installation, KubernetesRecord, ObjectName, Pin,
 };
-pub use retry::persistently;
-pub use unit::{MachineCondition, StoredUnit};
+pub(crate) use record::{
+    Approval, ApprovedUnit, ClusterRecord, FORMAT, Fingerprint, Inputs, LATEST_FORMAT, Life, PastVersion, PendingHooks,
+    TemplatesOrigin, UnitRecord,
+};
+pub(crate) use retry::retry_write;
+pub(crate) use unit::MachineCondition;
+
+// For the tests.
+pub use record::{Journal, JournalEntry};

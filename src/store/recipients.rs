@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::cipher::Cipher;
 use super::layout::{CLUSTER, MARKER};
-use super::{ClusterRecord, Ledger, LockedLedger, RecipientChange, Store, persistently};
+use super::{ClusterRecord, Ledger, LockedLedger, RecipientChange, Store, retry_write};
 use crate::encryption::{Keyring, Keys, Recipients, list};
 use crate::error::{Code, OrCode};
 
@@ -23,13 +23,14 @@ impl Ledger {
     }
 
     /// For whom the loaded store is encrypted.
+    #[doc(hidden)]
     pub fn recipients(&self) -> Recipients {
         self.objects.cipher.get().recipients()
     }
 
     /// What is left to do for the store to have these recipients. A change that was cut off is told as it was at first,
     /// so that its approval still fits.
-    pub fn recipient_change(&self, wanted: &Recipients) -> Option<RecipientChange> {
+    pub(crate) fn recipient_change(&self, wanted: &Recipients) -> Option<RecipientChange> {
         let cipher = self.objects.cipher.get();
         let unfinished = cipher.encryption.as_ref().and_then(|encryption| encryption.unfinished.clone());
         match unfinished {
@@ -40,7 +41,7 @@ impl Ledger {
     }
 
     /// Fails unless the operator's keys would open the store if it had these recipients. Writes nothing.
-    pub fn check_keys_open(&self, wanted: &Recipients) -> Result<()> {
+    pub(crate) fn check_keys_open(&self, wanted: &Recipients) -> Result<()> {
         self.cipher_for(wanted).map(drop)
     }
 
@@ -66,6 +67,7 @@ impl Ledger {
 impl LockedLedger {
     /// Rewrites every object of the store and its mirrors for `wanted`, or in plain text if that is empty. `record` is
     /// saved with the first write. If this is cut off, calling it again finishes it.
+    #[doc(hidden)]
     pub async fn set_recipients(&self, wanted: &Recipients, record: Option<&ClusterRecord>) -> Result<()> {
         let Some(change) = self.recipient_change(wanted) else { return Ok(()) };
         self.check_unclaimed()?;
@@ -79,7 +81,7 @@ impl LockedLedger {
         let mut names = self.objects.list("").await?;
         names.retain(|name| name != CLUSTER && name != MARKER);
         let convert = |name: String| async move {
-            persistently(self.patience(), || self.objects.convert_once(&self.fence, &name)).await.or_code(Code::Store)
+            retry_write(self.patience(), || self.objects.convert_once(&self.fence, &name)).await.or_code(Code::Store)
         };
         futures::stream::iter(names).map(convert).buffer_unordered(REWRITTEN_AT_ONCE).try_collect::<()>().await?;
         self.catch_up_mirrors().await?;
@@ -104,7 +106,7 @@ impl LockedLedger {
         match &envelope {
             Some(bytes) => {
                 let write = || self.objects.write_to_store_once(&self.fence, CLUSTER, bytes);
-                persistently(self.patience(), write).await.or_code(Code::Store)?
+                retry_write(self.patience(), write).await.or_code(Code::Store)?
             }
             None => self.remove(CLUSTER).await?,
         }

@@ -105,7 +105,8 @@ pub struct UnitRecord {
     pub complete: bool,
     /// Addresses that were imported after a crash, since the last apply that succeeded.
     pub recovered: BTreeSet<String>,
-    pub owed: Option<Owed>,
+    #[serde(rename = "owed")]
+    pub pending_hooks: Option<PendingHooks>,
     /// Its machine was made or changed, and has not been seen ready since.
     pub never_ready: bool,
     pub changed_at: Timestamp,
@@ -123,12 +124,18 @@ pub struct UnitRecord {
     pub recurring: BTreeSet<String>,
 }
 
+/// What the store records of a node's place in its cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct NodeRecord {
+    /// The name of its group.
     pub group: String,
+    /// The number at the end of its name.
     pub index: u32,
+    /// `None` in a cluster without zones.
     pub zone: Option<String>,
+    /// The cloud's name for the size of its machine, if the provider tells it.
     pub machine_type: Option<String>,
     /// Its group's, by which it is removed when the group has left the file.
     pub max_unavailable: usize,
@@ -144,12 +151,17 @@ pub struct Inputs {
     pub variables: Variables,
 }
 
+/// What is done to a node's machine, as hooks are told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeAction {
+    /// The node is new.
     Create,
+    /// Its machine stays, and may be out of service for a while.
     Update,
+    /// It gets a new machine.
     Replace,
+    /// The node is removed.
     Delete,
 }
 
@@ -161,7 +173,7 @@ impl std::fmt::Display for NodeAction {
 
 /// A change whose hooks have begun and not ended.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Owed {
+pub struct PendingHooks {
     pub action: NodeAction,
     /// A digest of the unit's resource ids before the change, to tell whether it took place.
     pub resources: String,
@@ -171,6 +183,7 @@ pub struct Owed {
 
 /// An apply that has begun, and what it may have created that no state has yet. It holds no secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Journal {
     /// Unique to one apply.
     pub id: String,
@@ -183,6 +196,7 @@ pub struct Journal {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[doc(hidden)]
 pub struct JournalEntry {
     /// Known once the creation has finished.
     pub id: Option<String>,
@@ -217,7 +231,7 @@ impl UnitRecord {
             attempt_is_harmless: false,
             complete,
             recovered: BTreeSet::new(),
-            owed: None,
+            pending_hooks: None,
             never_ready: false,
             changed_at: Timestamp::now(),
             machine: Vec::new(),

@@ -10,7 +10,7 @@ use super::Conflict;
 use crate::error::Code;
 
 /// Repeats a write with back-off for about `patience`, unless no repetition can help it.
-pub async fn persistently<T, F: Future<Output = Result<T>>>(patience: Duration, write: impl FnMut() -> F) -> Result<T> {
+pub async fn retry_write<T, F: Future<Output = Result<T>>>(patience: Duration, write: impl FnMut() -> F) -> Result<T> {
     let deadline = tokio::time::Instant::now() + patience;
     let back_off = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))

@@ -33,7 +33,7 @@ impl Ledger {
     }
 
     /// The unit with the best copy of each damaged file: a mirror's, or else the newest version's. Writes nothing.
-    pub async fn salvaged(&self, unit: &str) -> Result<StoredUnit> {
+    pub(crate) async fn salvaged(&self, unit: &str) -> Result<StoredUnit> {
         let mut best = StoredUnit::clone(&self.unit(unit));
         if best.damaged.is_empty() {
             return Ok(best);
@@ -107,7 +107,7 @@ impl LockedLedger {
 
     /// Makes `state` the unit's, as the next serial, and ends any damage and any state that was set aside. `best` is
     /// what [`salvaged`](Self::salvaged) gave. All that is displaced goes to the history. Returns the new serial.
-    pub async fn replace_state(&self, unit: &str, best: StoredUnit, state: State, reason: &str) -> Result<u64> {
+    pub(crate) async fn replace_state(&self, unit: &str, best: StoredUnit, state: State, reason: &str) -> Result<u64> {
         self.keep_version(unit, reason).await?;
         let copy = best.state.iter().filter(|copy| self.unit(unit).state.is_none() && **copy != state);
         for (why, displaced) in

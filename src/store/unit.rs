@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{Journal, NodeAction, NodeRecord, Owed, UnitRecord};
+use super::{Journal, NodeAction, NodeRecord, PendingHooks, UnitRecord};
 use crate::engine::{Redactor, State, is_among};
 use crate::error::{Code, Coded};
 use crate::files::digest;
@@ -12,15 +12,18 @@ use crate::files::digest;
 /// All that the store has of one unit.
 #[derive(Clone, Default)]
 pub struct StoredUnit {
+    #[doc(hidden)]
     pub record: Option<UnitRecord>,
+    /// Its newest state, if it has one that can be read.
     pub state: Option<State>,
+    #[doc(hidden)]
     pub journal: Option<Journal>,
     /// States from runs that had lost the lock, by name. They block the unit.
-    pub set_aside: BTreeMap<String, State>,
+    pub(crate) set_aside: BTreeMap<String, State>,
     /// Why one of the above is missing though the store has it. An unreadable state is never an empty one.
-    pub unreadable: Option<Coded>,
+    pub(crate) unreadable: Option<Coded>,
     /// The names of those files.
-    pub damaged: Vec<String>,
+    pub(crate) damaged: Vec<String>,
 }
 
 /// What the store knows of a node's machine.
@@ -34,7 +37,7 @@ pub enum MachineCondition {
 }
 
 impl StoredUnit {
-    pub fn machine_condition(&self) -> MachineCondition {
+    pub(crate) fn machine_condition(&self) -> MachineCondition {
         let (machine, off) =
             self.record.as_ref().map_or((&[][..], None), |record| (&record.machine, record.off.clone()));
         let mut sound = self.state.iter().flat_map(State::instances).filter(|one| !one.tainted);
@@ -45,7 +48,7 @@ impl StoredUnit {
     }
 
     /// Fails, with the way on, if the state can't be trusted to have all that belongs to `unit`.
-    pub fn check_usable(&self, unit: &str) -> Result<(), Coded> {
+    pub(crate) fn check_usable(&self, unit: &str) -> Result<(), Coded> {
         let message = match (&self.unreadable, self.set_aside.keys().next(), &self.journal) {
             (Some(unreadable), ..) => return Err(unreadable.clone()),
             (_, Some(version), _) => format!(
@@ -60,7 +63,7 @@ impl StoredUnit {
     }
 
     /// Knows the secrets in its state and its variables.
-    pub fn redactor(&self) -> Redactor {
+    pub(crate) fn redactor(&self) -> Redactor {
         let in_state = self.state.as_ref().map(State::sensitive_values).unwrap_or_default();
         Redactor::new(
             in_state
@@ -69,40 +72,44 @@ impl StoredUnit {
         )
     }
 
+    /// Whether its state tracks any resource.
     pub fn holds_resources(&self) -> bool {
         self.state.as_ref().is_some_and(|state| !state.is_empty())
     }
 
     /// Whether anything in the cloud may belong to it.
-    pub fn may_hold_resources(&self) -> bool {
+    pub(crate) fn may_hold_resources(&self) -> bool {
         self.holds_resources() || self.journal.is_some() || !self.set_aside.is_empty() || self.unreadable.is_some()
     }
 
+    /// Whether it has been in sync at least once.
     pub fn is_complete(&self) -> bool {
-        let is_deleted = self.owed().is_some_and(|owed| owed.action == NodeAction::Delete) && !self.holds_resources();
+        let is_deleted =
+            self.pending_hooks().is_some_and(|pending| pending.action == NodeAction::Delete) && !self.holds_resources();
         self.record.as_ref().is_some_and(|record| record.complete) && !is_deleted
     }
 
     /// Its last apply did not succeed.
-    pub fn has_failed_attempt(&self) -> bool {
+    pub(crate) fn has_failed_attempt(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.attempt.is_some())
     }
 
-    pub fn leaves_its_zone(&self, wanted: Option<&NodeRecord>) -> bool {
+    pub(crate) fn leaves_its_zone(&self, wanted: Option<&NodeRecord>) -> bool {
         self.is_complete() && self.node().zip(wanted).is_some_and(|(old, new)| old.zone != new.zone)
     }
 
     /// It has a state that no record accounts for.
-    pub fn is_left_over(&self) -> bool {
+    pub(crate) fn is_left_over(&self) -> bool {
         self.record.is_none() && self.holds_resources()
     }
 
+    /// Its group, index and zone; `None` for the base.
     pub fn node(&self) -> Option<&NodeRecord> {
         self.record.as_ref()?.node.as_ref()
     }
 
-    pub fn owed(&self) -> Option<&Owed> {
-        self.record.as_ref()?.owed.as_ref()
+    pub(crate) fn pending_hooks(&self) -> Option<&PendingHooks> {
+        self.record.as_ref()?.pending_hooks.as_ref()
     }
 
     /// Either its sensitive outputs or the others.
@@ -111,33 +118,33 @@ impl StoredUnit {
     }
 
     /// Changes when any of its objects is made, replaced or deleted.
-    pub fn resources_digest(&self) -> String {
+    pub(crate) fn resources_digest(&self) -> String {
         let ids: Vec<_> = self.state.iter().flat_map(State::instances).map(|one| &one.id).collect();
         digest(serde_json::json!(ids).to_string())
     }
 
     /// Changes with its machine. `None` if the provider doesn't name the machine's resources.
-    pub fn machine_digest(&self) -> Option<String> {
+    pub(crate) fn machine_digest(&self) -> Option<String> {
         let machine = &self.record.as_ref().filter(|record| !record.machine.is_empty())?.machine;
         let own = self.state.iter().flat_map(State::instances).filter(|one| is_among(machine, &one.address));
         Some(digest(serde_json::json!(own.map(|one| &one.id).collect::<Vec<_>>()).to_string()))
     }
 
     /// An output that is text, and not empty. It may be a sensitive one.
-    pub fn text_output(&self, name: &str) -> Option<String> {
+    pub(crate) fn text_output(&self, name: &str) -> Option<String> {
         let text = self.state.as_ref()?.outputs().get(name)?.value.as_str()?;
         (!text.is_empty()).then(|| text.to_owned())
     }
 
-    /// Whether the change whose hooks are owed has reached the machine.
-    pub fn owed_change_took_place(&self) -> bool {
-        let Some((record, owed)) = self.record.as_ref().zip(self.owed()) else { return false };
-        match owed.action {
+    /// Whether the change whose hooks are pending has reached the machine.
+    pub(crate) fn pending_change_took_place(&self) -> bool {
+        let Some((record, pending)) = self.record.as_ref().zip(self.pending_hooks()) else { return false };
+        match pending.action {
             NodeAction::Update => record.never_ready,
             NodeAction::Delete => !self.holds_resources(),
             // Not every resource has an id, so an apply that began and succeeded counts too.
             NodeAction::Create | NodeAction::Replace => {
-                self.resources_digest() != owed.resources || record.attempt.is_none() && record.never_ready
+                self.resources_digest() != pending.resources || record.attempt.is_none() && record.never_ready
             }
         }
     }
@@ -158,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn an_owed_change_took_place_once_it_reached_the_machine() {
+    fn a_pending_change_took_place_once_it_reached_the_machine() {
         use NodeAction::{Delete, Replace, Update};
         for (action, machine, has_begun, has_failed, expected) in [
             (Update, Some("old"), false, false, false),
@@ -172,7 +179,7 @@ mod tests {
         ] {
             let inputs = Inputs { module: String::new(), variables: Map::new() };
             let record = UnitRecord {
-                owed: Some(Owed {
+                pending_hooks: Some(PendingHooks {
                     action,
                     resources: with_machine(Some("old")).resources_digest(),
                     outputs: Map::new(),
@@ -182,7 +189,7 @@ mod tests {
                 ..UnitRecord::new(None, inputs, true)
             };
             let unit = StoredUnit { record: Some(record), ..with_machine(machine) };
-            assert_eq!(unit.owed_change_took_place(), expected, "{action} {machine:?} {has_begun} {has_failed}");
+            assert_eq!(unit.pending_change_took_place(), expected, "{action} {machine:?} {has_begun} {has_failed}");
         }
     }
 }

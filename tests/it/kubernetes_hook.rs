@@ -132,11 +132,15 @@ fn parse<T: DeserializeOwned>(value: Value) -> T {
 }
 
 fn unit(name: &str) -> HookNode {
-    HookNode { name: name.into(), ..HookNode::default() }
+    let mut node = HookNode::default();
+    node.name = name.into();
+    node
 }
 
 fn unit_with_node(name: &str, node_name: &str) -> HookNode {
-    HookNode { outputs: parse(json!({"node_name": node_name})), ..unit(name) }
+    let mut node = unit(name);
+    node.outputs = parse(json!({"node_name": node_name}));
+    node
 }
 
 fn status(boot: &str, ready: &str, second: u32) -> Value {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use hullctl::config::{Cluster, ClusterText, Step};
-use hullctl::engine::{Driver, Engine, Pins, State};
+use hullctl::engine::State;
 use hullctl::error::Code;
 use hullctl::files::Folders;
 use hullctl::operation::{self, Options, Session, Status};
@@ -101,10 +101,7 @@ impl Bench {
     }
 
     async fn registry(&self) -> Registry {
-        let Session { ledger, shutdown, driver, .. } = self.session.clone();
-        let engine = Engine::find(None, None, &driver.folders).await.unwrap();
-        let executor = Arc::new(LocalExecutor::new(Driver::new(engine, "uuid", &Pins::default(), driver).unwrap()));
-        Registry::new(Context { executor, ledger, operator: self.witness.clone(), shutdown, timeout: None })
+        Session { operator: self.witness.clone(), ..self.session.clone() }.registry().await.unwrap()
     }
 
     fn node(&self, builder: RunnerBuilder, image: &str) -> RunnerBuilder {
@@ -126,11 +123,17 @@ impl Bench {
         configure: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
     ) -> Result<Outcome> {
         let (registry, key) = (self.registry().await, key(phase, "demo-worker-0"));
-        locked(&self.session.ledger, async |ledger| {
+        let outcome = locked(&self.session.ledger, async |ledger| {
             registry.runner(&ledger, key, |builder| configure(self.node(builder, image)))?.run().await
         })
-        .await
+        .await;
+        registry.close().await;
+        outcome
     }
+}
+
+fn code_of<T>(result: Result<T>) -> Code {
+    Code::of(&result.err().expect("it fails"))
 }
 
 fn key(phase: Phase, unit: &str) -> Key {
@@ -154,18 +157,18 @@ async fn the_same_key_gives_the_same_runner_and_another_unit_another() {
     assert!(Arc::ptr_eq(&first, &runner(Phase::Converge, "demo-worker-0").unwrap()));
     assert!(!Arc::ptr_eq(&first, &runner(Phase::Converge, "demo-worker-1").unwrap()));
     assert!(!Arc::ptr_eq(&first, &runner(Phase::Destroy, "demo-worker-0").unwrap()));
-    assert!(runner(Phase::Check, "demo-worker-0").is_err(), "a check has no way to apply");
+    assert_eq!(code_of(runner(Phase::Check, "demo-worker-0")), Code::InvalidInput, "a check has no way to apply");
 }
 
 #[tokio::test]
 async fn each_phase_has_its_preset() {
     let bench = Bench::new().await;
-    assert!(bench.run(Phase::Bootstrap, "one", |builder| builder).await.is_err(), "a no aborts");
+    assert_eq!(code_of(bench.run(Phase::Bootstrap, "one", |builder| builder).await), Code::Declined, "a no aborts");
     assert_eq!(bench.run(Phase::Converge, "one", |builder| builder).await.unwrap(), Outcome::Skipped);
     assert_eq!(bench.witness.take(), ["question"]);
 
     bench.project.write("fail-demo-worker-0.once", "");
-    assert!(bench.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await.is_err());
+    assert_eq!(code_of(bench.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await), Code::Engine);
     assert_eq!(bench.witness.take(), ["before create", "save", "after false"]);
     assert_eq!(
         bench.run(Phase::Bootstrap, "one", |builder| builder.auto_approve(true)).await.unwrap(),
@@ -182,7 +185,8 @@ async fn each_phase_has_its_preset() {
     }
     assert!(bench.witness.take().is_empty());
 
-    assert!(bench.run(Phase::Destroy, "one", |builder| builder.dismiss_destructive(true)).await.is_err());
+    let declined = bench.run(Phase::Destroy, "one", |builder| builder.dismiss_destructive(true)).await;
+    assert_eq!(code_of(declined), Code::Declined);
     assert_eq!(bench.run(Phase::Destroy, "one", |builder| builder.auto_approve(true)).await.unwrap(), Outcome::Applied);
     assert_eq!(bench.witness.take(), ["question", "save"], "destroy runs no hooks");
 }

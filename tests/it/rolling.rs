@@ -158,7 +158,7 @@ fn with_no_readiness_check_a_run_disrupts_one_master() {
 }
 
 #[test]
-fn a_roll_that_was_killed_finishes_the_hooks_that_it_owed() {
+fn a_roll_that_was_killed_finishes_its_pending_hooks() {
     let project = hooked(first_engine(), 1, 2, "");
     project.edit("sleep 600", "while [ -e \"hang-$HULLCTL_NODE\" ]; do sleep 0.1; done");
     project.edit("-1}", "-2}");

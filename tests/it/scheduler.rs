@@ -43,7 +43,9 @@ struct Means {
 
 fn group(name: &str, replicas: u32, [image, size, tags]: [u64; 3]) -> Group {
     let instance_class = json!({"image": image, "size": size, "tags": tags}).as_object().cloned().unwrap();
-    Group { name: name.to_owned(), replicas, instance_class, ..TEMPLATE.groups[0].clone() }
+    let mut group = TEMPLATE.groups[0].clone();
+    (group.name, group.replicas, group.instance_class) = (name.to_owned(), replicas, instance_class);
+    group
 }
 
 fn file() -> impl Strategy<Value = File> {
@@ -51,10 +53,11 @@ fn file() -> impl Strategy<Value = File> {
         let zones = prop_oneof![3 => Just(ZONES.to_vec()), 1 => proptest::sample::subsequence(&ZONES, 1..=3)];
         let image = prop_oneof![4 => Just(0), 1 => 1..=LATEST];
         (fewest..6, 1..4usize, zones, image, 0..2u64, 0..2u64).prop_map(
-            move |(replicas, max_unavailable, zones, image, size, tags)| Group {
-                max_unavailable,
-                zones: zones.into_iter().map(String::from).collect(),
-                ..group(name, replicas, [image, size, tags])
+            move |(replicas, max_unavailable, zones, image, size, tags)| {
+                let mut group = group(name, replicas, [image, size, tags]);
+                group.max_unavailable = max_unavailable;
+                group.zones = zones.into_iter().map(String::from).collect();
+                group
             },
         )
     };
@@ -102,8 +105,8 @@ impl Simulation {
     }
 
     fn cluster(&self, file: &File) -> Cluster {
-        let mut cluster =
-            Cluster { groups: file.groups.clone(), hook_timeout: Duration::from_secs(5), ..TEMPLATE.clone() };
+        let mut cluster = TEMPLATE.clone();
+        (cluster.groups, cluster.hook_timeout) = (file.groups.clone(), Duration::from_secs(5));
         cluster.settings.insert("cidr".into(), file.cidr.into());
         cluster.start = Some(cluster.modules[&Step::StaticNode].clone());
         let manifest = &mut cluster.provider.manifest;
@@ -185,7 +188,7 @@ impl Simulation {
     fn assert_reaches(&self, file: &File) {
         {
             let world = &mut *self.cloud.world();
-            (world.trouble, world.probes_cannot_run) = (0, false);
+            (world.failure_percent, world.probes_cannot_run) = (0, false);
             for object in world.objects.values_mut() {
                 (object.is_sick, object.is_on) = (false, object.is_on || !self.means.power);
             }
@@ -216,7 +219,7 @@ proptest! {
     #[test]
     fn no_series_of_runs_takes_more_than_may_be_out(files in [file(), file(), file()], means in means(), width in 1..5usize, seed: u64) {
         let simulation = Simulation::of(&files[0], means, width, seed);
-        simulation.cloud.world().trouble = 8;
+        simulation.cloud.world().failure_percent = 8;
         for file in [&files[1], &files[1], &files[1], &files[2], &files[2], &files[2]] {
             simulation.let_time_pass(3);
             simulation.converge(file, &simulation.any_options(file));
@@ -227,7 +230,7 @@ proptest! {
     #[test]
     fn nothing_unapproved_is_deleted_or_replaced(old in file(), new in file(), means in means(), dismiss: bool, seed: u64) {
         let simulation = Simulation::of(&old, means, 3, seed);
-        simulation.cloud.world().trouble = 8;
+        simulation.cloud.world().failure_percent = 8;
         let destructive = if dismiss { Destructive::Dismiss } else { Destructive::Ask };
         for _ in 0..2 {
             simulation.converge(&new, &Options { yes: true, destructive, ..Options::default() });
@@ -242,7 +245,7 @@ proptest! {
         let checked = simulation.check(&files[1]);
         let options = Options { approve: checked.plan_id.clone().or(Some("plan-0".into())), ..allowing_all() };
         let file = &files[if mishap == 0 { 2 } else { 1 }];
-        simulation.cloud.world().trouble = if mishap == 3 { 0 } else { 10 };
+        simulation.cloud.world().failure_percent = if mishap == 3 { 0 } else { 10 };
         let mut last = Report::default();
         for _ in 0..8 {
             simulation.let_time_pass(if mishap == 1 { 6 } else { 0 });

@@ -106,7 +106,7 @@ fn watch_applies_harmless_changes_and_leaves_the_others() {
 }
 
 #[test]
-fn watch_leaves_a_left_over_state_and_the_hooks_that_a_replacement_owes() {
+fn watch_leaves_a_left_over_state_and_the_pending_hooks_of_a_replacement() {
     let more = "  - {name: old, replicas: 1}\n  - {name: new, replicas: 0}\nhooks:\n  \
                 ready: 'while [ -e \"hang-$HULLCTL_NODE-$HULLCTL_ACTION\" ]; do touch hanging; sleep 0.1; done'\n  \
                 after: 'echo \"$HULLCTL_NODE\" >>log'\n";

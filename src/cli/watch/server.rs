@@ -20,7 +20,7 @@ use tokio::task::{JoinHandle, JoinSet};
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Idle clients must not use up the files that the engines need.
 const MOST_CLIENTS: usize = 64;
-const LONGEST_VISIT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn start(address: SocketAddr, page: Receiver<Bytes>) -> Result<JoinHandle<()>> {
     let listener = TcpListener::bind(address).await;
@@ -44,7 +44,7 @@ pub async fn start(address: SocketAddr, page: Receiver<Bytes>) -> Result<JoinHan
 async fn serve(stream: TcpStream, page: Receiver<Bytes>) {
     let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &page))));
     let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-    let _its_own_trouble = tokio::time::timeout(LONGEST_VISIT, connection).await;
+    let _ignored = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
 fn answer(request: &Request<Incoming>, page: &Receiver<Bytes>) -> Response<Full<Bytes>> {

@@ -143,6 +143,6 @@ mod tests {
 
     #[test]
     fn a_checksum_cannot_name_another_folder() {
-        assert!(Entry::new(Path::new("cache"), "../ab12").is_err());
+        assert_eq!(Entry::new(Path::new("cache"), "../ab12").err().unwrap().to_string(), "its checksum is not hex");
     }
 }

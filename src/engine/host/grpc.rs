@@ -148,7 +148,7 @@ mod tests {
         assert_eq!(unframe(frame(b"hello")).unwrap(), "hello");
         assert_eq!(unframe(frame(b"")).unwrap(), "");
         for bad in [&b""[..], b"\0\0\0\0\x02a", b"\x01\0\0\0\x01a", b"\0\0\0\0\0\0\0\0\0\0"] {
-            assert!(unframe(Bytes::from_static(bad)).is_err());
+            assert!(unframe(Bytes::from_static(bad)).unwrap_err().message.contains("one uncompressed message"));
         }
     }
 

@@ -4,6 +4,7 @@
 //! This file is the side that runs in hullctl. The rest runs in the host, from [`serve`] down.
 
 mod cache;
+mod failure;
 mod grpc;
 mod pool;
 mod process;
@@ -13,7 +14,6 @@ mod roster;
 mod schema;
 mod server;
 mod session;
-mod trouble;
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
@@ -31,8 +31,8 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
+pub use failure::HostFailure;
 pub use server::serve;
-pub use trouble::Trouble;
 
 /// The first argument of a process that is to [`serve`].
 pub const COMMAND: &str = "provider-host";
@@ -65,7 +65,7 @@ pub struct Plugin {
 
 /// What a host serves.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spec {
+pub struct HostConfig {
     /// The module's working directory.
     pub dir: PathBuf,
     pub plugins: Vec<Plugin>,
@@ -92,7 +92,7 @@ pub struct Host {
     sockets: Sockets,
 }
 
-/// Where a host listens: its answer to a [`Spec`].
+/// Where a host listens: its answer to a [`HostConfig`].
 #[derive(Debug, Serialize, Deserialize)]
 struct Sockets {
     folder: PathBuf,
@@ -110,20 +110,20 @@ struct Endpoint {
 impl Host {
     /// `command` is the hullctl program with the engine's environment already set, which the plugins inherit.
     /// Fails unless each plugin starts.
-    pub async fn start(mut command: Command, mut spec: Spec) -> Result<Host> {
-        spec.schema_cache = path::absolute(&spec.schema_cache)?;
-        for plugin in &mut spec.plugins {
+    pub async fn start(mut command: Command, mut config: HostConfig) -> Result<Host> {
+        config.schema_cache = path::absolute(&config.schema_cache)?;
+        for plugin in &mut config.plugins {
             plugin.binary = path::absolute(&plugin.binary)?;
         }
         let (ours, theirs) = UnixStream::pair().context("connecting to the provider host")?;
-        command.arg(COMMAND).current_dir(&spec.dir).process_group(0).kill_on_drop(false);
+        command.arg(COMMAND).current_dir(&config.dir).process_group(0).kill_on_drop(false);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         let child = command.spawn().context("starting the provider host")?;
         // It holds the host's end, which would hide the host's death from us.
         drop(command);
 
         let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("the provider host has no id")?;
-        let (lifeline, sockets) = introduce(ours, &spec).await.context("starting the provider host")?;
+        let (lifeline, sockets) = introduce(ours, &config).await.context("starting the provider host")?;
         Ok(Host { child: child.into(), pid, lifeline: Some(lifeline).into(), sockets })
     }
 
@@ -175,10 +175,10 @@ impl Host {
     }
 }
 
-async fn introduce(lifeline: UnixStream, spec: &Spec) -> Result<(UnixStream, Sockets)> {
+async fn introduce(lifeline: UnixStream, config: &HostConfig) -> Result<(UnixStream, Sockets)> {
     lifeline.set_nonblocking(true)?;
     let mut lifeline = tokio::net::UnixStream::from_std(lifeline)?;
-    send(&mut lifeline, spec).await?;
+    send(&mut lifeline, config).await?;
     let answer: Result<Sockets, String> = receive(&mut lifeline).await?;
     let lifeline = lifeline.into_std()?;
     lifeline.set_nonblocking(false)?;

@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn other_handshakes_are_refused() {
         for line in ["", "This binary is a plugin.", "1|4|unix|/s|grpc|", "1|5|tcp|:1|grpc|", "1|5|unix|/s|netrpc|"] {
-            assert!(parse_handshake(line).is_err(), "{line}");
+            assert!(parse_handshake(line).unwrap_err().to_string().contains("did not offer protocol"), "{line}");
         }
     }
 }

@@ -45,7 +45,7 @@ impl<P> Member<P> {
         self.configuration.as_ref().map(|(request, _)| request)
     }
 
-    fn is_worn(&self, now: Instant) -> bool {
+    fn is_due_to_end(&self, now: Instant) -> bool {
         self.runs >= MAX_RUNS || self.configuration.as_ref().is_some_and(|(_, since)| now - *since >= MAX_AGE)
     }
 
@@ -69,7 +69,7 @@ impl<P: Clone + PartialEq> Roster<P> {
     }
 
     pub fn claim(&mut self, want: &Want, now: Instant) -> Option<P> {
-        self.members.retain(|member| !member.is_worn(now));
+        self.members.retain(|member| !member.is_due_to_end(now));
         let member = match want {
             Want::Unconfigured => self.members.iter_mut().find(|member| member.request().is_none())?,
             Want::Configured(purpose, request) => {

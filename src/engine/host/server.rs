@@ -1,4 +1,4 @@
-//! The host's life: read the spec, listen, serve until the lifeline closes, and leave nothing behind.
+//! The host's life: read the config, listen, serve until the lifeline closes, and leave nothing behind.
 
 use std::fs::Permissions;
 use std::os::fd::AsFd;
@@ -18,7 +18,7 @@ use super::pool::Pool;
 use super::process::Launcher;
 use super::schema::Schema;
 use super::session::Service;
-use super::{COMMAND, Endpoint, Plugin, Purpose, Sockets, Spec, cache, reaper, receive, send};
+use super::{COMMAND, Endpoint, HostConfig, Plugin, Purpose, Sockets, cache, reaper, receive, send};
 
 /// A socket's path may have 103 bytes on macOS, and our folder and a plugin's socket add up to 32.
 const LONGEST_TEMP_DIR: usize = 70;
@@ -50,16 +50,16 @@ fn lifeline() -> Result<UnixStream> {
 }
 
 async fn host(lifeline: &mut UnixStream) -> Result<()> {
-    let spec: Spec = receive(lifeline).await?;
+    let config: HostConfig = receive(lifeline).await?;
     crate::system::raise_open_file_limit();
     let (folder, launcher) = socket_folder().context("making a folder for sockets")?;
     let mut reaper = reaper::start(folder.path()).await.context("starting the reaper")?;
 
     let (mut holders, mut hullctl) = lifeline.split();
     let listening = async {
-        let plugins = spec.plugins.iter().enumerate().map(async |(index, plugin)| {
+        let plugins = config.plugins.iter().enumerate().map(async |(index, plugin)| {
             let stem = folder.path().join(index.to_string());
-            host_plugin(plugin, &spec, &launcher, &stem).await.with_context(|| format!("plugin {}", plugin.address))
+            host_plugin(plugin, &config, &launcher, &stem).await.with_context(|| format!("plugin {}", plugin.address))
         });
         let sockets = Sockets { folder: folder.path().into(), plugins: try_join_all(plugins).await? };
         send(&mut hullctl, &Ok::<_, String>(sockets)).await?;
@@ -91,11 +91,11 @@ fn socket_folder() -> Result<(TempDir, Launcher)> {
     Ok((folder, launcher))
 }
 
-async fn host_plugin(plugin: &Plugin, spec: &Spec, launcher: &Launcher, stem: &Path) -> Result<Endpoint> {
+async fn host_plugin(plugin: &Plugin, config: &HostConfig, launcher: &Launcher, stem: &Path) -> Result<Endpoint> {
     let mut first = None;
     let fetch = async { Schema::fetch(first.insert(launcher.start(plugin).await?)).await };
-    let whole = cache::Entry::new(&spec.schema_cache, &plugin.checksum)?.get_or_fetch(fetch).await?;
-    let schema = whole.trimmed(&spec.words).context("reading the schema")?;
+    let whole = cache::Entry::new(&config.schema_cache, &plugin.checksum)?.get_or_fetch(fetch).await?;
+    let schema = whole.trimmed(&config.words).context("reading the schema")?;
     let protocol = schema.protocol;
     let pool = Pool::open(plugin.clone(), launcher.clone(), schema.needs_call()?, first).await?;
     let service = Service::new(schema, pool);

@@ -39,10 +39,10 @@ pub struct Service {
 /// A method and its request.
 type Question = (String, Bytes);
 
-struct Session {
+struct Connection {
     service: Arc<Service>,
     purpose: Purpose,
-    /// Set by `Configure`. The session keeps that process even if it dies: another would not know what it knew.
+    /// Set by `Configure`. The connection keeps that process even if it dies: another would not know what it knew.
     bound: Mutex<Option<Arc<Lease>>>,
     in_flight: TaskTracker,
     cancel: Notify,
@@ -55,8 +55,8 @@ impl Service {
 
     pub async fn serve(self: Arc<Self>, stream: UnixStream, purpose: Purpose) {
         let (bound, in_flight, cancel) = Default::default();
-        let session = Arc::new(Session { service: self, purpose, bound, in_flight, cancel });
-        let answer = service_fn(move |request| session.clone().answer(request).map(Ok::<_, Infallible>));
+        let connection = Arc::new(Connection { service: self, purpose, bound, in_flight, cancel });
+        let answer = service_fn(move |request| connection.clone().answer(request).map(Ok::<_, Infallible>));
         let mut server = http2::Builder::new(TokioExecutor::new());
         // An engine just exits, so most connections end in an error.
         let _ = server.max_concurrent_streams(None).serve_connection(TokioIo::new(stream), answer).await;
@@ -71,7 +71,7 @@ impl Service {
     }
 }
 
-impl Session {
+impl Connection {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let path = request.uri().path().to_owned();
         let answered = match path.rsplit_once('/').unwrap_or_default() {

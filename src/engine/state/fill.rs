@@ -10,7 +10,7 @@ use crate::engine::{Change, PlanValue};
 impl State {
     /// The next state, with an object that has only its id, for a refresh to fill in. It takes its plugin from another
     /// resource of that plugin.
-    pub fn with_bare_object(&self, address: &str, id: &str) -> Result<Self> {
+    pub(crate) fn with_bare_object(&self, address: &str, id: &str) -> Result<Self> {
         let (resource, key) = address.strip_suffix(']').and_then(|rest| rest.split_once('[')).unzip();
         let plain = resource.unwrap_or(address).split_once('.').filter(|(_, name)| !name.contains('.'));
         let (resource_type, name) = plain.context("it is in a child module")?;
@@ -34,7 +34,7 @@ impl State {
 
     /// The next state, in which the objects of these planned `changes` have what would change them and is only empty,
     /// and their unset switches. The next refresh corrects whatever the cloud does tell. `None` if nothing is empty.
-    pub fn filled_in(&self, changes: &[&Change]) -> Result<Option<Self>> {
+    pub(crate) fn filled_in(&self, changes: &[&Change]) -> Result<Option<Self>> {
         let mut document: Verbatim = serde_json::from_str(&self.0.text)?;
         let Some(resources) = document.get("resources") else { return Ok(None) };
         let mut resources: Vec<Verbatim> = serde_json::from_str(resources.get())?;

@@ -9,7 +9,7 @@ use crate::engine::Kind;
 impl State {
     /// Renames the plugins that Terraform 0.12 or the other engine wrote down under an address that `registry`'s
     /// engine can't use. `plugins` are the addresses that the module does use. `None` if none needs it.
-    pub fn with_plugins_mended(&self, registry: &str, plugins: &[&str]) -> Result<Option<Self>> {
+    pub(crate) fn with_plugins_mended(&self, registry: &str, plugins: &[&str]) -> Result<Option<Self>> {
         let mut document: Verbatim = serde_json::from_str(&self.0.text)?;
         // Formats 2 and 3 have no such list.
         let Some(list) = document.get_mut("resources") else { return Ok(None) };

@@ -32,25 +32,35 @@ struct Parsed {
     plugins: BTreeSet<String>,
 }
 
+/// One output of a [`State`].
 #[derive(Clone, PartialEq, Deserialize)]
+#[non_exhaustive]
 pub struct Output {
+    /// The value, even if it is sensitive.
     #[serde(default)]
     pub value: Value,
+    /// Whether the value must not be shown.
     #[serde(default)]
     pub sensitive: bool,
 }
 
 /// One managed object.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Instance {
+    /// Such as `aws_instance.node`.
     pub address: String,
+    /// Such as `aws_instance`.
     pub resource_type: String,
+    /// Its attribute `id`, if it has one.
     pub id: Option<String>,
+    /// Whether the engine is going to replace it, as after a creation that failed half-way.
     pub tainted: bool,
 }
 
 impl Instance {
     /// As [`Change::identity`](super::Change::identity) has it for an object with an id.
+    #[doc(hidden)]
     pub fn identity(&self) -> String {
         Self::identity_of(self.id.as_deref())
     }
@@ -79,12 +89,13 @@ impl State {
         Self::parse(document.to_string()).expect("this is a state")
     }
 
+    /// The state file's content.
     pub fn bytes(&self) -> &[u8] {
         self.0.text.as_bytes()
     }
 
     /// The same text with no white space between its tokens.
-    pub fn compact(&self) -> String {
+    pub(crate) fn compact(&self) -> String {
         let (mut text, mut quoted, mut escaped) = (self.0.text.clone(), false, false);
         text.retain(|character| {
             quoted ^= character == '"' && !escaped;
@@ -94,14 +105,17 @@ impl State {
         text
     }
 
+    /// A number that grows with each change to the state.
     pub fn serial(&self) -> u64 {
         self.0.serial
     }
 
+    /// An id that all versions of one state share.
     pub fn lineage(&self) -> &str {
         &self.0.lineage
     }
 
+    /// The root module's outputs, by name.
     pub fn outputs(&self) -> &BTreeMap<String, Output> {
         &self.0.outputs
     }
@@ -112,12 +126,13 @@ impl State {
         chosen.map(|(name, output)| (name.clone(), output.value.clone())).collect()
     }
 
+    /// The objects that the state tracks.
     pub fn instances(&self) -> &[Instance] {
         &self.0.instances
     }
 
     /// Whether it has this very object, at this address.
-    pub fn tracks(&self, instance: &Instance) -> bool {
+    pub(crate) fn tracks(&self, instance: &Instance) -> bool {
         self.instances().iter().any(|own| (&own.address, &own.id) == (&instance.address, &instance.id))
     }
 
@@ -127,12 +142,12 @@ impl State {
     }
 
     /// The types of its resources and data sources.
-    pub fn types(&self) -> &BTreeSet<String> {
+    pub(crate) fn types(&self) -> &BTreeSet<String> {
         &self.0.types
     }
 
     /// The sensitive outputs and attributes.
-    pub fn sensitive_values(&self) -> Vec<Value> {
+    pub(crate) fn sensitive_values(&self) -> Vec<Value> {
         let document: Value = serde_json::from_str(&self.0.text).unwrap_or_default();
         let instances = items(&document["resources"]).flat_map(|resource| items(&resource["instances"]));
         let attributes = instances.flat_map(|instance| {
@@ -143,7 +158,7 @@ impl State {
     }
 
     /// By address, the texts that managed objects have in a top-level attribute.
-    pub fn values_of(&self, attribute: &str) -> BTreeMap<String, String> {
+    pub(crate) fn values_of(&self, attribute: &str) -> BTreeMap<String, String> {
         let document: Value = serde_json::from_str(&self.0.text).unwrap_or_default();
         let managed = items(&document["resources"]).filter(|resource| resource["mode"] == "managed");
         let objects = self.instances().iter().zip(managed.flat_map(|resource| items(&resource["instances"])));
@@ -188,7 +203,7 @@ impl State {
     }
 
     /// The full addresses of the plugins that an engine needs for this state.
-    pub fn plugins(&self) -> &BTreeSet<String> {
+    pub(crate) fn plugins(&self) -> &BTreeSet<String> {
         &self.0.plugins
     }
 }

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::PodExecutor;
 use super::launch::{Role, has_ended, unit_of};
-use super::mailbox::patiently;
-use super::protocol::{APPLY, Answer, Order, Setup, Task, Work, answer_letter};
+use super::mailbox::with_retries;
+use super::protocol::{APPLY, Answer, Order, SentJob, Setup, Task, answer_letter};
 use super::remote::Remote;
 use crate::engine::{Job, Plan, State};
 use crate::error::{Code, Coded, fail};
@@ -37,7 +37,8 @@ impl PodExecutor {
             return Err(error);
         }
         let setup = Setup { pins: plan.pins.clone(), ..self.setup.clone() };
-        let order = Order { setup, timeout: control.timeout, task: Task::Apply(Work::of(job), plan.changes.clone()) };
+        let order =
+            Order { setup, timeout: control.timeout, task: Task::Apply(SentJob::of(job), plan.changes.clone()) };
         let given = async {
             remote.send_module(&job.module).await?;
             // Before the order, so that the store knows of every Pod that may write.
@@ -48,10 +49,10 @@ impl PodExecutor {
             // The order may have arrived all the same. Whatever this can't settle, the next run does.
             let at_once = CancellationToken::new();
             at_once.cancel();
-            let _ = self.see_out(ledger, &job.unit, &remote, &at_once).await;
+            let _ = self.wait_for_apply(ledger, &job.unit, &remote, &at_once).await;
             return Err(error);
         }
-        Ok(self.see_out(ledger, &job.unit, &remote, &control.stop).await??)
+        Ok(self.wait_for_apply(ledger, &job.unit, &remote, &control.stop).await??)
     }
 
     /// Waits for the Pods of earlier runs, and takes back every unit that one of them had.
@@ -75,7 +76,7 @@ impl PodExecutor {
         } else if is_live {
             tracing::info!(unit, "{unit}: adopting the Pod {}, which an earlier run started.", pod.name_any());
         }
-        let error = self.see_out(ledger, unit, &remote, &stop).await?.err().filter(|_| !stop.is_cancelled());
+        let error = self.wait_for_apply(ledger, unit, &remote, &stop).await?.err().filter(|_| !stop.is_cancelled());
         // Its error is not this run's: the plan that follows shows what is left to do.
         let outcome = if stop.is_cancelled() || !is_live { Outcome::Unchanged } else { Outcome::Applied };
         self.operator.notify(Event::Finished { unit: unit.to_owned(), outcome, error, took: started.elapsed() });
@@ -97,7 +98,7 @@ impl PodExecutor {
     }
 
     /// The inner result is the apply's. After an outer error the Pod, its answer and its claim stay for the next run.
-    async fn see_out(
+    async fn wait_for_apply(
         &self,
         ledger: &LockedLedger,
         unit: &str,
@@ -114,7 +115,7 @@ impl PodExecutor {
             };
             if answer.is_err() {
                 // One that is slow to start could still start.
-                patiently(|| self.launcher.pods.delete_and_wait(std::slice::from_ref(&remote.pod))).await?;
+                with_retries(|| self.launcher.pods.delete_and_wait(std::slice::from_ref(&remote.pod))).await?;
             }
             let unsaved = answer.as_ref().ok().and_then(|answer| answer.as_ref().err()?.unsaved.as_ref());
             self.take_back(ledger, unit, &self.launcher.full_name(&remote.pod), unsaved).await?;
@@ -126,7 +127,7 @@ impl PodExecutor {
         Ok(match answer {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(failure)) if failure.unsaved.is_some() => {
-                let error = failure.brought_to(&self.folders.logs());
+                let error = failure.with_log_in(&self.folders.logs());
                 Err(Coded {
                     message: format!("in Pod {name}, {}\nIt has been saved from here.", error.message),
                     ..error
@@ -135,7 +136,7 @@ impl PodExecutor {
             Ok(Err(failure)) if failure.error.code == Code::Interrupted && !stop.is_cancelled() => {
                 Err(Coded::new(Code::Interrupted, format!("Pod {name} was stopped from outside, and saved its state")))
             }
-            Ok(Err(failure)) => Err(failure.brought_to(&self.folders.logs())),
+            Ok(Err(failure)) => Err(failure.with_log_in(&self.folders.logs())),
             Err(_) if stop.is_cancelled() => Err(Coded::interrupted()),
             Err(ending) => Err(remote.explain(ending)),
         })
@@ -146,7 +147,7 @@ impl PodExecutor {
         ledger.confirm().await?;
         // A container that is only just starting misses its signal.
         remote.mailbox.withdraw(APPLY).await?;
-        patiently(|| self.launcher.pods.delete(&remote.pod)).await
+        with_retries(|| self.launcher.pods.delete(&remote.pod)).await
     }
 
     async fn take_back(&self, ledger: &LockedLedger, unit: &str, pod: &str, unsaved: Option<&State>) -> Result<()> {

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::launch::{Launcher, Role, has_ended, unit_of};
 use super::planner::Planner;
-use super::protocol::{Done, Order, Setup, Task, Work};
+use super::protocol::{Done, Order, SentJob, Setup, Task};
 use crate::config::ExecutorSection;
 use crate::encryption::Keyring;
 use crate::engine::{Job, Kind, ModuleSource, Pins, Plan, State};
@@ -20,7 +20,7 @@ use crate::error::{Code, OrCode, and_saved, fail};
 use crate::files::Folders;
 use crate::runner::{Control, Executor, Operator, StateSaver};
 use crate::shutdown::unless_stopped;
-use crate::store::{Holder, Ledger, LockedLedger, StoreUrl, persistently};
+use crate::store::{Holder, Ledger, LockedLedger, StoreUrl, retry_write};
 
 const APPLIES_AT_ONCE: usize = 10;
 const UNFITTING: &str = "the Pod's answer doesn't fit its order";
@@ -28,9 +28,11 @@ const UNFITTING: &str = "the Pod's answer doesn't fit its order";
 /// Where and how Pods run.
 #[derive(Clone, Debug)]
 pub struct PodOptions {
+    /// The Pods' namespace, image and more, from [`Address::executor`](crate::config::Address::executor).
     pub section: ExecutorSection,
     /// How many Pods apply at once, and how many engines the planner runs; by default 10, and what fits its Pod.
     pub parallelism: Option<NonZeroUsize>,
+    /// Whether the engines in a Pod share their plugins' processes.
     pub provider_host: bool,
 }
 
@@ -112,7 +114,7 @@ impl PodExecutor {
     ) -> Result<Done> {
         let order = Order { setup: self.setup.clone(), timeout, task };
         let answer = unless_stopped(stop, self.planner.ask(&self.launcher, module, &order)).await??;
-        Ok(answer.map_err(|failure| failure.brought_to(&self.folders.logs()))?)
+        Ok(answer.map_err(|failure| failure.with_log_in(&self.folders.logs()))?)
     }
 
     async fn clean_up(&self) -> Result<()> {
@@ -141,7 +143,7 @@ impl Executor for PodExecutor {
     }
 
     async fn plan(&self, job: &Job, control: &Control) -> Result<Plan> {
-        match self.ask(Some(&job.module), Task::Plan(Work::of(job)), control.timeout, &control.stop).await? {
+        match self.ask(Some(&job.module), Task::Plan(SentJob::of(job)), control.timeout, &control.stop).await? {
             Done::Plan(plan) => Ok(plan),
             _ => bail!(UNFITTING),
         }
@@ -155,16 +157,16 @@ impl Executor for PodExecutor {
         savers: &[Arc<dyn StateSaver>],
         control: &Control,
     ) -> Result<()> {
-        let _turn = unless_stopped(&control.stop, self.applies.acquire()).await??;
+        let _permit = unless_stopped(&control.stop, self.applies.acquire()).await??;
         let applied = self.apply_in_pod(ledger, job, plan, control).await;
         let Some(state) = &ledger.unit(&job.unit).state else { return applied };
-        let each = savers.iter().map(|saver| persistently(ledger.patience(), || saver.save(&job.unit, state)));
+        let each = savers.iter().map(|saver| retry_write(ledger.patience(), || saver.save(&job.unit, state)));
         let saved: Result<()> = futures::future::join_all(each).await.into_iter().collect();
         and_saved(applied, saved.context("the state could not be saved"))
     }
 
     async fn edit_state(&self, job: &Job, args: &[String], control: &Control) -> Result<State> {
-        let task = Task::EditState(Work::of(job), args.to_vec());
+        let task = Task::EditState(SentJob::of(job), args.to_vec());
         match self.ask(Some(&job.module), task, control.timeout, &control.stop).await? {
             Done::State(state) => Ok(state),
             _ => bail!(UNFITTING),

@@ -135,7 +135,7 @@ impl Mailbox {
                     result => result.map(drop).or_explain(&format!("create the Secret {name}")),
                 }
             };
-            patiently(create).await?;
+            with_retries(create).await?;
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Mailbox {
     async fn read(&self, letter: &str, part: usize) -> Result<Option<BTreeMap<String, ByteString>>> {
         let name = self.name(letter, part);
         let get = || async { self.api.get_opt(&name).await.or_explain(&format!("read the Secret {name}")) };
-        Ok(patiently(get).await?.map(|secret| secret.data.unwrap_or_default()))
+        Ok(with_retries(get).await?.map(|secret| secret.data.unwrap_or_default()))
     }
 
     fn name(&self, letter: &str, part: usize) -> String {
@@ -162,6 +162,6 @@ pub async fn delete(api: &Api<Secret>, name: &str) -> Result<()> {
     api.delete_opt(name, &Default::default()).await.map(drop).or_explain(&format!("delete the Secret {name}"))
 }
 
-pub async fn patiently<T, F: Future<Output = Result<T>>>(request: impl FnMut() -> F) -> Result<T> {
+pub async fn with_retries<T, F: Future<Output = Result<T>>>(request: impl FnMut() -> F) -> Result<T> {
     request.retry(RETRIES).when(|error| Code::of(error).is_transient()).await
 }

@@ -55,15 +55,15 @@ pub enum Task {
     Prepare {
         module: String,
     },
-    Plan(Work),
-    EditState(Work, Vec<String>),
+    Plan(SentJob),
+    EditState(SentJob, Vec<String>),
     /// Plan again, and apply if that stays within these changes.
-    Apply(Work, Changes),
+    Apply(SentJob, Changes),
 }
 
 /// A [`Job`] without its module.
 #[derive(Serialize, Deserialize)]
-pub struct Work {
+pub struct SentJob {
     pub unit: String,
     pub module: String,
     pub variables: Variables,
@@ -94,7 +94,7 @@ pub struct Failure {
     pub unsaved: Option<State>,
 }
 
-impl Work {
+impl SentJob {
     pub fn of(job: &Job) -> Self {
         let Job { unit, module, state, destroy, replace, reading, .. } = job.clone();
         Self { unit, module: module.id(), variables: job.variables.clone(), state, destroy, replace, reading }
@@ -112,7 +112,7 @@ impl Failure {
     }
 
     /// The error as it would be had the engine run here: its log is put into `folder`.
-    pub fn brought_to(self, folder: &Path) -> Coded {
+    pub fn with_log_in(self, folder: &Path) -> Coded {
         let log = self.log.and_then(|(name, text)| logs::keep(folder, &name, |log| log.write_all(text.as_bytes())));
         Coded { log, ..self.error }
     }

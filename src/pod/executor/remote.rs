@@ -21,24 +21,24 @@ use crate::shutdown::STOPPING;
 
 /// The log tells of an answer at once; this is for when it can't be read.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
-const LAST_WORDS: usize = 10;
+const LAST_LINES: usize = 10;
 
 pub struct Remote {
     pub pod: Pod,
     pub mailbox: Mailbox,
     modules_sent: Mutex<HashSet<String>>,
     has_keyring: Mutex<bool>,
-    news: watch::Receiver<News>,
+    progress: watch::Receiver<LogProgress>,
     _following: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct News {
+struct LogProgress {
     answered: HashSet<String>,
     /// Why hullctl in the Pod gave up.
     error: Option<Coded>,
     /// Lines that are not hullctl's.
-    last_words: VecDeque<String>,
+    last_lines: VecDeque<String>,
     /// An error means that the Pod is out of sight, and may be running still.
     ending: Option<Result<Ending, Coded>>,
 }
@@ -56,13 +56,14 @@ struct Record {
 
 impl Remote {
     pub fn follow(pods: Pods, pod: Pod, mailbox: Mailbox, operator: Arc<dyn Operator>) -> Self {
-        let ((sender, news), followed) = (watch::channel(News::default()), pod.clone());
+        let ((sender, progress), followed) = (watch::channel(LogProgress::default()), pod.clone());
         let following = tokio::spawn(async move {
-            let ending = pods.wait(&followed, |line| sender.send_modify(|news| news.take_in(line, &*operator))).await;
-            sender.send_modify(|news| news.ending = Some(ending.map_err(|error| Coded::from(&error))));
+            let ending =
+                pods.wait(&followed, |line| sender.send_modify(|progress| progress.read_line(line, &*operator))).await;
+            sender.send_modify(|progress| progress.ending = Some(ending.map_err(|error| Coded::from(&error))));
         });
         let (modules_sent, has_keyring) = Default::default();
-        Self { pod, mailbox, modules_sent, has_keyring, news, _following: AbortOnDropHandle::new(following) }
+        Self { pod, mailbox, modules_sent, has_keyring, progress, _following: AbortOnDropHandle::new(following) }
     }
 
     pub fn name(&self) -> String {
@@ -70,7 +71,7 @@ impl Remote {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.news.borrow().ending.is_some()
+        self.progress.borrow().ending.is_some()
     }
 
     /// Gives the Pod the mailbox's keyring, if it has one, under a key that exists only in that Pod's memory. So a Secret
@@ -100,11 +101,12 @@ impl Remote {
 
     /// The answer to an order, or how the Pod ended without giving one.
     pub async fn answer(&self, order: &str) -> Result<Result<Answer, Ending>> {
-        let (mut news, mut is_told) = (self.news.clone(), false);
+        let (mut progress, mut is_told) = (self.progress.clone(), false);
         loop {
-            let is_news = |news: &News| news.ending.is_some() || !is_told && news.answered.contains(order);
-            is_told |= tokio::time::timeout(LOOK_EVERY, news.wait_for(is_news)).await.is_ok();
-            let ending = news.borrow().ending.clone();
+            let has_advanced =
+                |progress: &LogProgress| progress.ending.is_some() || !is_told && progress.answered.contains(order);
+            is_told |= tokio::time::timeout(LOOK_EVERY, progress.wait_for(has_advanced)).await.is_ok();
+            let ending = progress.borrow().ending.clone();
             match (self.mailbox.get(&answer_letter(order)).await?, ending) {
                 (Some(answer), _) => return Ok(Ok(answer)),
                 (None, Some(ending)) => return Ok(Err(ending?)),
@@ -115,12 +117,12 @@ impl Remote {
 
     /// Why a Pod that ended so gave no answer.
     pub fn explain(&self, ending: Ending) -> Coded {
-        let (name, news) = (self.name(), self.news.borrow());
-        let advice = match (&ending, &news.error) {
+        let (name, progress) = (self.name(), self.progress.borrow());
+        let advice = match (&ending, &progress.error) {
             (Ending::Exited { .. }, Some(error)) => return Coded::new(error.code, format!("Pod {name}: {error}")),
             (Ending::Exited { code: 0, .. }, _) => return Coded::new(Code::Other, format!("Pod {name} got no order")),
             (Ending::Exited { code: code @ ..128, .. }, _) => {
-                let said: String = news.last_words.iter().map(|line| format!("\n  {line}")).collect();
+                let said: String = progress.last_lines.iter().map(|line| format!("\n  {line}")).collect();
                 let message = format!(
                     "Pod {name} exited with {code} and gave no answer. `executor.image` must have hullctl {VERSION} on \
                      its PATH.{said}"
@@ -138,8 +140,8 @@ impl Remote {
     }
 }
 
-impl News {
-    fn take_in(&mut self, line: &str, operator: &dyn Operator) {
+impl LogProgress {
+    fn read_line(&mut self, line: &str, operator: &dyn Operator) {
         match serde_json::from_str(line) {
             Ok(Record { answered: Some(order), .. }) => drop(self.answered.insert(order)),
             Ok(Record { unit: Some(unit), doing: Some(doing), .. }) => operator.notify(Event::Progress { unit, doing }),
@@ -153,9 +155,9 @@ impl News {
             },
             Err(_) if line.trim().is_empty() => {}
             Err(_) => {
-                self.last_words.push_back(line.to_owned());
-                if self.last_words.len() > LAST_WORDS {
-                    self.last_words.pop_front();
+                self.last_lines.push_back(line.to_owned());
+                if self.last_lines.len() > LAST_LINES {
+                    self.last_lines.pop_front();
                 }
             }
         }

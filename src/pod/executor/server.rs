@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::mailbox::{Mailbox, ORDER, POD};
 use super::protocol::{APPLY, MAKE_KEY, VERSION, answer_letter};
-use super::work::Workshop;
+use super::work::OrderHandler;
 use crate::error::fail;
 use crate::pod::lifecycle::tolerate;
 
@@ -34,7 +34,7 @@ pub async fn serve(started_by: &str, namespace: &str, pod: &str, stop: &Cancella
     let api = Api::<Secret>::namespaced(crate::kubernetes::connect(None, None).await?, namespace);
     let ours = watcher::Config::default().labels(&format!("{POD}={pod},{ORDER}"));
     let mut orders = pin!(watcher(api.clone(), ours).default_backoff().applied_objects());
-    let workshop = Workshop::new(format!("{namespace}/{pod}"), stop.clone())?;
+    let handler = OrderHandler::new(format!("{namespace}/{pod}"), stop.clone())?;
     let (mut seen, mut running) = (HashSet::new(), FuturesUnordered::new());
     let result = loop {
         tokio::select! {
@@ -49,7 +49,7 @@ pub async fn serve(started_by: &str, namespace: &str, pod: &str, stop: &Cancella
                 Ok(order) => {
                     let letter = order.labels().get(ORDER).cloned().unwrap_or_default();
                     if seen.insert(letter.clone()) {
-                        running.push(answer(&workshop, Mailbox::new(api.clone(), pod, order.labels().clone()), letter));
+                        running.push(answer(&handler, Mailbox::new(api.clone(), pod, order.labels().clone()), letter));
                     }
                 }
                 Err(error) => tolerate(error, "the Pod's Secrets").context("its service account lacks a permission")?,
@@ -57,20 +57,20 @@ pub async fn serve(started_by: &str, namespace: &str, pod: &str, stop: &Cancella
             () = tokio::time::sleep(IDLE), if running.is_empty() => break Ok(()),
         }
     };
-    workshop.close().await;
+    handler.close().await;
     result
 }
 
-async fn answer(workshop: &Workshop, mut mailbox: Mailbox, letter: String) -> Result<String> {
+async fn answer(handler: &OrderHandler, mut mailbox: Mailbox, letter: String) -> Result<String> {
     let answer = if letter == MAKE_KEY {
-        Ok(workshop.make_key())
+        Ok(handler.make_key())
     } else {
-        mailbox.keyring = workshop.keyring(&mailbox).await?;
+        mailbox.keyring = handler.keyring(&mailbox).await?;
         let Some(order) = mailbox.get(&letter).await? else { return Ok(letter) };
-        workshop.carry_out(order, &mailbox).await
+        handler.execute(order, &mailbox).await
     };
     // A plan that was stopped with its Pod is given to the next one.
-    if letter == APPLY || !workshop.is_stopped() {
+    if letter == APPLY || !handler.is_stopped() {
         while let Err(error) = mailbox.put(&answer_letter(&letter), &answer).await {
             if !answer.as_ref().is_err_and(|failure| failure.unsaved.is_some()) {
                 return Err(error);

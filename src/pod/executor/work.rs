@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 
 use super::mailbox::Mailbox;
-use super::protocol::{Answer, Done, Failure, KEYRING, Order, Setup, Task, Work, module_letter};
+use super::protocol::{Answer, Done, Failure, KEYRING, Order, SentJob, Setup, Task, module_letter};
 use crate::encryption::{Keyring, Keys};
 use crate::engine::{Changes, Driver, DriverOptions, Engine, Job, ModuleSource, STATE_FILE, State};
 use crate::error::{Code, Coded, OrCode, fail};
@@ -21,7 +21,7 @@ use crate::store::{Ledger, StoreUrl};
 /// The command catches the mirrors up in any case.
 const MIRROR_PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Workshop {
+pub struct OrderHandler {
     /// `NAMESPACE/NAME`.
     pod: String,
     stop: CancellationToken,
@@ -49,7 +49,7 @@ impl Operator for LogWriter {
     }
 }
 
-impl Workshop {
+impl OrderHandler {
     pub fn new(pod: String, stop: CancellationToken) -> Result<Self> {
         let (tools, modules, own_key, keyring) = Default::default();
         Ok(Self { pod, stop, folders: Folders::from_env()?, tools, modules, own_key, keyring })
@@ -79,7 +79,7 @@ impl Workshop {
         }
     }
 
-    pub async fn carry_out(&self, Order { setup, timeout, task }: Order, mailbox: &Mailbox) -> Answer {
+    pub async fn execute(&self, Order { setup, timeout, task }: Order, mailbox: &Mailbox) -> Answer {
         let applied = match &task {
             Task::Apply(work, _) => Some((work.unit.clone(), work.state.as_ref().map_or(0, State::serial))),
             _ => None,
@@ -106,7 +106,7 @@ impl Workshop {
     async fn perform(&self, setup: &Setup, timeout: Option<Duration>, task: Task, mailbox: &Mailbox) -> Result<Done> {
         let tools = self.tools.get_or_try_init(|| self.tools(setup)).await?;
         let executor = &tools.executor;
-        let take = async |Work { unit, module, variables, state, destroy, replace, reading }| {
+        let take = async |SentJob { unit, module, variables, state, destroy, replace, reading }| {
             let control =
                 Control { unit: unit.clone(), stop: self.stop.clone(), timeout, operator: Arc::new(LogWriter) };
             let module = self.module(module, mailbox).await?;

@@ -52,6 +52,7 @@ pub struct Terraformer {
 }
 
 impl Terraformer {
+    /// A client for the objects `NAME.PURPOSE.*` in `namespace`. Sends no request.
     pub fn new(client: Client, namespace: &str, name: &str, purpose: &str) -> Result<Self> {
         check_name("name", name)?;
         check_name("purpose", purpose)?;
@@ -82,12 +83,14 @@ impl Terraformer {
         self.env_vars([EnvVar { name: name.into(), value: Some(value.into()), value_from: None }])
     }
 
+    /// Gives the Pod an environment variable whose value is a key of a Secret.
     pub fn env_from_secret(self, name: impl Into<String>, secret: &str, key: &str) -> Self {
         let reference = SecretKeySelector { name: secret.into(), key: key.into(), optional: None };
         let source = EnvVarSource { secret_key_ref: Some(reference), ..Default::default() };
         self.env_vars([EnvVar { name: name.into(), value: None, value_from: Some(source) }])
     }
 
+    /// Gives the Pod environment variables of any kind.
     pub fn env_vars(mut self, variables: impl IntoIterator<Item = EnvVar>) -> Self {
         self.blueprint.env.extend(variables);
         self
@@ -117,6 +120,7 @@ impl Terraformer {
         self
     }
 
+    /// The requests and limits of the Pod's container.
     pub fn resources(mut self, resources: ResourceRequirements) -> Self {
         self.blueprint.resources = resources;
         self

@@ -20,9 +20,13 @@ use crate::engine::State;
 use crate::error::fail;
 use crate::pod::failure::OrExplain;
 
+/// Keeps the three objects from being deleted until a destroy has succeeded.
 pub const FINALIZER: &str = "gardener.cloud/terraformer";
+/// The key of the module's resources in the configuration's ConfigMap.
 pub const MAIN_KEY: &str = "main.tf";
+/// The key of the module's variables in the configuration's ConfigMap.
 pub const VARIABLES_KEY: &str = "variables.tf";
+/// The key in the variables' Secret.
 pub const TFVARS_KEY: &str = "terraform.tfvars";
 
 const CONFLICT_ATTEMPTS: usize = 10;
@@ -30,33 +34,44 @@ const CONFLICT_ATTEMPTS: usize = 10;
 /// The contents of `main.tf`, `variables.tf` and `terraform.tfvars`. The last holds secrets, so there is no `Debug`.
 #[derive(Clone, Default)]
 pub struct Configuration {
+    /// `main.tf`.
     pub main: String,
+    /// `variables.tf`.
     pub variables: String,
+    /// `terraform.tfvars`.
     pub tfvars: Vec<u8>,
 }
 
+/// The names of a terraformer's three objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Names {
+    /// The ConfigMap with the module.
     pub configuration: String,
+    /// The Secret with the variables' values.
     pub variables: String,
+    /// The ConfigMap with the state.
     pub state: String,
 }
 
 impl Names {
+    /// The names that Gardener gives them, such as `NAME.PURPOSE.tf-state`.
     pub fn of(name: &str, purpose: &str) -> Self {
         let named = |suffix| format!("{name}.{purpose}.{suffix}");
         Self { configuration: named("tf-config"), variables: named("tf-vars"), state: named("tf-state") }
     }
 }
 
+/// Reads and deletes a terraformer's three objects.
 #[derive(Clone)]
 pub struct Objects {
+    /// What they are called.
     pub names: Names,
     config_maps: Api<ConfigMap>,
     secrets: Api<Secret>,
 }
 
 impl Objects {
+    /// For the objects of these names in `namespace`. Sends no request.
     pub fn new(client: Client, namespace: &str, names: Names) -> Self {
         let config_maps = Api::namespaced(client.clone(), namespace);
         Self { names, config_maps, secrets: Api::namespaced(client, namespace) }
@@ -153,6 +168,7 @@ impl Objects {
         })
     }
 
+    /// The state in the form that Gardener backs up.
     pub async fn raw_state(&self, encoding: Encoding) -> Result<RawState> {
         Ok(RawState::encode(&self.state_text().await?, encoding))
     }

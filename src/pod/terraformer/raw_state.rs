@@ -12,19 +12,25 @@ use crate::error::fail;
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RawState {
+    /// The state file's content, encoded.
     pub data: String,
+    /// How `data` is encoded.
     pub encoding: Encoding,
 }
 
+/// How a [`RawState`] holds its data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoding {
+    /// As plain text.
     #[default]
     None,
+    /// In standard Base64.
     Base64,
 }
 
 impl RawState {
+    /// Wraps a state file's content.
     pub fn encode(text: &str, encoding: Encoding) -> Self {
         let data = match encoding {
             Encoding::None => text.to_owned(),

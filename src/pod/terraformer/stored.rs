@@ -15,6 +15,7 @@ use crate::engine::State;
 use crate::error::{Code, OrCode, fail};
 use crate::gzip;
 
+/// The key in the state's ConfigMap.
 pub const STATE_KEY: &str = "terraform.tfstate";
 /// What the values of a ConfigMap or Secret may add up to.
 pub const SIZE_LIMIT: usize = 1 << 20;

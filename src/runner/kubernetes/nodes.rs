@@ -86,7 +86,7 @@ impl Nodes {
     }
 
     async fn read<T, F: Future<Output = kube::Result<T>>>(&self, request: impl FnMut() -> F) -> kube::Result<T> {
-        let _turn = self.reads.acquire().await;
+        let _permit = self.reads.acquire().await;
         let is_busy = |error: &kube::Error| matches!(error, kube::Error::Api(status) if is_temporary(status.code));
         request.retry(ExponentialBuilder::new().with_min_delay(Duration::from_millis(250))).when(is_busy).await
     }

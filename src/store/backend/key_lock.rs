@@ -25,10 +25,12 @@ pub async fn try_lock_for(store: Arc<dyn Store>, cluster: &str, holder: &Holder,
     lease::try_lock(KeySlot::new(store, cluster)?, holder, ttl).await
 }
 
+/// Who holds the lock, if anybody does.
 pub async fn holder(store: &dyn Store, cluster: &str) -> Result<Option<Holder>> {
     lease::holder(KeySlot::new(store, cluster)?).await
 }
 
+/// Frees the lock whoever holds it, and returns who did.
 pub async fn break_lock(store: &dyn Store, cluster: &str) -> Result<Option<Holder>> {
     lease::break_lock(KeySlot::new(store, cluster)?).await
 }

@@ -29,9 +29,12 @@ pub use crate::config::StoreUrl;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version(pub String);
 
+/// What a store has under one key.
 #[derive(Clone, Debug)]
 pub struct Object {
+    /// Its content.
     pub bytes: Vec<u8>,
+    /// What a `put` must expect in order to replace it.
     pub version: Version,
 }
 
@@ -39,6 +42,7 @@ pub struct Object {
 #[derive(Debug, thiserror::Error)]
 #[error("{key} was changed by another run")]
 pub struct Conflict {
+    /// The key that was to be written.
     pub key: String,
 }
 
@@ -47,14 +51,20 @@ pub struct Conflict {
 pub struct Holder {
     /// Unique to one run.
     pub id: String,
+    /// The name of the user who started the run.
     pub user: String,
+    /// The computer that it runs on.
     pub host: String,
+    /// Its process on that computer.
     pub pid: u32,
+    /// What it is doing, such as `converge`.
     pub command: String,
+    /// When it asked for the lock.
     pub since: Timestamp,
 }
 
 impl Holder {
+    /// A new holder, for a command that this process is about to run.
     pub fn this_process(command: &str) -> Self {
         Self {
             id: uuid::Uuid::new_v4().to_string(),
@@ -85,11 +95,15 @@ pub struct Lock {
     pub lost: CancellationToken,
     /// Is right also where `lost` lags, as when the process has been frozen. Called before every write.
     pub is_held: IsHeld,
+    /// Frees the lock when it is awaited.
     pub release: BoxFuture<'static, Result<()>>,
 }
 
+/// The result of trying to take a lock.
 pub enum Attempt {
+    /// The caller has the lock now.
     Acquired(Lock),
+    /// Somebody else has it.
     Held(Holder),
 }
 

@@ -39,7 +39,7 @@ pub struct World {
     pub latest_image: u64,
     pub dice: fastrand::Rng,
     /// The chance, in percent, of each thing that can go wrong.
-    pub trouble: u8,
+    pub failure_percent: u8,
     pub width: usize,
     pub tells_power: bool,
     /// This run asks a readiness hook.
@@ -58,7 +58,7 @@ pub struct Cloud(pub Mutex<World>);
 
 impl World {
     fn goes_wrong(&mut self) -> bool {
-        self.dice.u8(..100) < self.trouble
+        self.dice.u8(..100) < self.failure_percent
     }
 
     /// As far as this run has any means of telling.
@@ -105,22 +105,20 @@ impl World {
             Some(_) if !forcing.is_empty() || !job.replace.is_empty() => Some((Action::Replace, forcing)),
             Some(_) => (!differing.is_empty()).then_some((Action::Update, differing)),
         };
-        let change = planned.map(|(action, attributes)| Change {
-            identity: tracked.filter(|_| object.is_some()).map(|one| one.identity()).unwrap_or_default(),
-            values: wanted.to_string(),
-            before: (&old).into(),
-            after: (&wanted).into(),
-            ..Change::plain(MACHINE.to_owned(), action, attributes)
+        let change = planned.map(|(action, attributes)| {
+            let mut change = Change::plain(MACHINE.to_owned(), action, attributes);
+            change.identity = tracked.filter(|_| object.is_some()).map(|one| one.identity()).unwrap_or_default();
+            change.values = wanted.to_string();
+            (change.before, change.after) = ((&old).into(), (&wanted).into());
+            change
         });
         let has_new_id = job.unit == BASE && change.is_some();
         let power = object.filter(|_| job.reading.attribute.is_some()).map(|one| if one.is_on { "on" } else { "off" });
-        let changes = Changes {
-            resources: change.into_iter().collect(),
-            outputs: has_new_id.then(|| Change::of_output("network", Action::Update)).into_iter().collect(),
-            vanished: (tracked.is_some() && object.is_none()).then(|| MACHINE.to_owned()).into_iter().collect(),
-            observed: power.map(|power| (MACHINE.to_owned(), power.to_owned())).into_iter().collect(),
-            ..Changes::default()
-        };
+        let mut changes = Changes::default();
+        changes.resources.extend(change);
+        changes.outputs.extend(has_new_id.then(|| Change::of_output("network", Action::Update)));
+        changes.vanished.extend((tracked.is_some() && object.is_none()).then(|| MACHINE.to_owned()));
+        changes.observed.extend(power.map(|power| (MACHINE.to_owned(), power.to_owned())));
         let unknown = PlannedOutput { value: Value::Null, unknown: json!(true), sensitive: false };
         Plan::new(changes, has_new_id.then(|| ("network".to_owned(), unknown)).into_iter().collect())
     }

@@ -72,10 +72,12 @@ pub async fn keys_that_could_leave_the_store_are_refused(bed: Bed) {
     let store = bed.open();
     for key in ["", "demo", "demo/", "/demo/a", "demo/../a", "demo//a", "demo/.lock", "demo/a b"] {
         assert!(complaint(store.put(key, b"", None).await).contains("is not a key"), "{key}");
-        assert!(store.get(key).await.is_err() && store.delete(key).await.is_err(), "{key}");
+        assert!(complaint(store.get(key).await).contains("is not a key"), "{key}");
+        assert!(complaint(store.delete(key).await).contains("is not a key"), "{key}");
     }
-    assert!(store.list("demo").await.is_err() && store.get_all("../").await.is_err());
-    assert!(store.holder("..").await.is_err());
+    assert!(complaint(store.list("demo").await).contains("is not a folder of keys"));
+    assert!(complaint(store.get_all("../").await).contains("is not a folder of keys"));
+    assert!(complaint(store.holder("..").await).contains("is not a cluster's prefix"));
 }
 
 pub async fn ten_incompressible_megabytes_come_back(bed: Bed) {
@@ -173,7 +175,8 @@ pub async fn an_outage_is_an_error_and_costs_neither_data_nor_the_lock(bed: Bed)
 
     proxy.cut();
     assert!(complaint(store.get(KEY).await).contains(store.url()));
-    assert!(store.list("demo/").await.is_err() && store.holder("demo").await.is_err());
+    assert!(complaint(store.list("demo/").await).contains(store.url()));
+    assert!(complaint(store.holder("demo").await).contains(store.url()));
     assert!(!store.put(KEY, b"during", Some(&version)).await.unwrap_err().is::<Conflict>());
     let before_heartbeat = proxy.connections();
     until(async || proxy.connections() > before_heartbeat).await;

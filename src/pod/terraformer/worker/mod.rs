@@ -12,16 +12,16 @@ use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use self::outcome::{Outcome, TerminationLog};
-use self::saver::{ConfigMapSaver, worth_repeating};
+pub use self::outcome::{TerminationLog, WorkerExit};
+use self::saver::{ConfigMapSaver, as_retryable};
 use super::objects::{MAIN_KEY, TFVARS_KEY, VARIABLES_KEY};
 use super::{Configuration, Objects};
-use crate::engine::{Engine, Event, Redactor, STATE_FILE, Standalone, State, Verb, backend_line};
+use crate::engine::{Engine, EngineEvent, Redactor, STATE_FILE, Standalone, State, Verb, backend_line};
 use crate::error::fail;
 use crate::files::{self, Folders};
 use crate::runner::{StateFile, StateSaver};
 use crate::shutdown::unless_stopped;
-use crate::store::persistently;
+use crate::store::retry_write;
 
 const LAST_SAVE_PATIENCE: Duration = Duration::from_secs(3600);
 const FINALIZER_PATIENCE: Duration = Duration::from_secs(120);
@@ -52,17 +52,17 @@ struct Run<'a> {
 
 impl Worker {
     /// `stop` interrupts the engine, once. The call returns when the engine has ended and its state is saved.
-    pub async fn run(&self, command: Command, stop: &CancellationToken) -> Outcome {
+    pub async fn run(&self, command: Command, stop: &CancellationToken) -> WorkerExit {
         self.try_run(command, stop).await.into()
     }
 
-    async fn try_run(&self, command: Command, stop: &CancellationToken) -> Result<Outcome> {
+    async fn try_run(&self, command: Command, stop: &CancellationToken) -> Result<WorkerExit> {
         let objects = &self.objects;
         let stored = unless_stopped(stop, objects.stored()).await??;
         let state = stored.complete_state()?;
         if command == Command::Destroy && state.is_none() {
             info!("There is no state, and so nothing to destroy.");
-            return Ok(release(objects).await.map(|()| Outcome::default()).into());
+            return Ok(release(objects).await.map(|()| WorkerExit::default()).into());
         }
         let configuration = unless_stopped(stop, objects.configuration()).await??;
         refuse_backend(&configuration, &objects.names.configuration)?;
@@ -112,7 +112,7 @@ impl Worker {
 }
 
 impl Run<'_> {
-    async fn validate(&self) -> Outcome {
+    async fn validate(&self) -> WorkerExit {
         match self.step(Verb::Validate).await {
             valid if valid.is_success() => self.step(Verb::Plan).await,
             invalid => invalid,
@@ -120,14 +120,14 @@ impl Run<'_> {
     }
 
     /// The finalizers go only once the cluster has the state that shows that nothing is left.
-    async fn destroy(&self, saver: ConfigMapSaver) -> Outcome {
+    async fn destroy(&self, saver: ConfigMapSaver) -> WorkerExit {
         match self.change(Verb::Destroy, saver).await {
             destroyed if destroyed.is_success() => destroyed.and(release(self.objects).await),
             failed => failed,
         }
     }
 
-    async fn change(&self, verb: Verb, saver: ConfigMapSaver) -> Outcome {
+    async fn change(&self, verb: Verb, saver: ConfigMapSaver) -> WorkerExit {
         let saver = Arc::new(saver);
         let file = StateFile {
             path: &self.engine.state,
@@ -147,9 +147,9 @@ impl Run<'_> {
         bytes.and_then(State::parse).context("the engine's last state is damaged, and only its earlier ones are saved")
     }
 
-    async fn step(&self, verb: Verb) -> Outcome {
+    async fn step(&self, verb: Verb) -> WorkerExit {
         info!("Running {} {}.", self.engine.engine.kind, format!("{verb:?}").to_lowercase());
-        let log = |event: &Event| {
+        let log = |event: &EngineEvent| {
             let line = self.redactor.redact(&event.to_string());
             match &event.diagnostic {
                 Some(_) => warn!("{line}"),
@@ -163,16 +163,16 @@ impl Run<'_> {
         if let Ok(last) = self.last_state() {
             last.sensitive_values().iter().for_each(|value| redactor.add(value));
         }
-        transcript.map(|transcript| Outcome::of(&transcript, &redactor)).into()
+        transcript.map(|transcript| WorkerExit::of(&transcript, &redactor)).into()
     }
 }
 
 /// Removes the finalizers from an empty state, whether or not a stop was requested.
 async fn release(objects: &Objects) -> Result<()> {
-    if !persistently(FINALIZER_PATIENCE, async || objects.is_state_empty().await.map_err(worth_repeating)).await? {
+    if !retry_write(FINALIZER_PATIENCE, async || objects.is_state_empty().await.map_err(as_retryable)).await? {
         fail!(Refused, "ConfigMap {} still tracks resources, so the finalizers stay", objects.names.state);
     }
-    persistently(FINALIZER_PATIENCE, async || objects.remove_finalizers().await.map_err(worth_repeating)).await
+    retry_write(FINALIZER_PATIENCE, async || objects.remove_finalizers().await.map_err(as_retryable)).await
 }
 
 fn refuse_backend(configuration: &Configuration, config_map: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::engine::process::Transcript;
-use crate::engine::{Event, Redactor};
+use crate::engine::{EngineEvent, Redactor};
 use crate::files;
 use crate::pod::TERMINATION_LOG;
 
@@ -18,14 +18,14 @@ const CUT: &str = "\n  (the rest is in the Pod's log)\n";
 
 /// The default is success.
 #[derive(Debug, Default)]
-pub struct Outcome {
+pub struct WorkerExit {
     /// The engine's if that failed, else 1 for any other failure.
     pub code: u8,
     /// Plain text in which each error starts a line with `Error: `. Empty on success.
     pub errors: String,
 }
 
-impl Outcome {
+impl WorkerExit {
     pub fn is_success(&self) -> bool {
         self.code == 0
     }
@@ -33,7 +33,7 @@ impl Outcome {
     pub(super) fn of(transcript: &Transcript, redactor: &Redactor) -> Self {
         let status = transcript.status;
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
-        let errors = match transcript.events.iter().rfind(|event| Event::is_summary(event)) {
+        let errors = match transcript.events.iter().rfind(|event| EngineEvent::is_summary(event)) {
             _ if code == 0 => return Self::default(),
             Some(summary) if code == 2 && transcript.stderr.is_empty() => format!("there are changes. {summary}"),
             _ => redactor.redact(&transcript.errors()),
@@ -61,8 +61,8 @@ impl Outcome {
     }
 }
 
-impl From<Result<Outcome>> for Outcome {
-    fn from(result: Result<Outcome>) -> Self {
+impl From<Result<WorkerExit>> for WorkerExit {
+    fn from(result: Result<WorkerExit>) -> Self {
         result.unwrap_or_else(|error| Self::default().and(Err(error)))
     }
 }
@@ -78,7 +78,7 @@ impl TerminationLog {
         files::open(&path).map(Self)
     }
 
-    pub fn write(mut self, outcome: &Outcome) -> Result<()> {
+    pub fn write(mut self, outcome: &WorkerExit) -> Result<()> {
         self.0.write_all(outcome.message().as_bytes()).context("can't write the termination log")
     }
 }
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_long_failure_keeps_its_start_and_the_engines_code() {
-        let engine = Outcome { code: 130, errors: format!("Error: {}", "é".repeat(5000)) };
+        let engine = WorkerExit { code: 130, errors: format!("Error: {}", "é".repeat(5000)) };
         let outcome = engine.and(Err(anyhow::anyhow!("not saved")));
         let message = outcome.message();
         assert!(message.starts_with("Error: not saved\nError: é") && message.len() <= LONGEST_MESSAGE);

@@ -40,14 +40,14 @@ struct Progress {
     /// Digests of what may be overwritten: the text that was stored last, and every one sent since, answered or not.
     own: HashSet<String>,
     /// Why the newest state is not in the ConfigMap as plain text, and where it is.
-    trouble: Option<String>,
+    problem: Option<String>,
     is_compact: bool,
 }
 
 impl ConfigMapSaver {
     pub fn new(objects: Objects, stored: &Stored, first: State, stop: CancellationToken) -> Self {
-        let trouble = unpack(stored.text.as_bytes()).map(|_| packed(&objects));
-        let progress = Progress { own: [digest(&stored.text)].into(), trouble, is_compact: false };
+        let problem = unpack(stored.text.as_bytes()).map(|_| packed(&objects));
+        let progress = Progress { own: [digest(&stored.text)].into(), problem, is_compact: false };
         let rescue = format!("{}.rescue-{}", objects.names.state, &uuid::Uuid::new_v4().to_string()[..8]);
         Self { objects, first, stop, rescue, progress: Mutex::new(progress) }
     }
@@ -59,10 +59,10 @@ impl ConfigMapSaver {
 
     /// Fails unless the ConfigMap has the last state that was saved, as plain text.
     pub async fn verdict(&self) -> Result<()> {
-        self.progress.lock().await.trouble.clone().map_or(Ok(()), |trouble| Err(anyhow::anyhow!(trouble)))
+        self.progress.lock().await.problem.clone().map_or(Ok(()), |problem| Err(anyhow::anyhow!(problem)))
     }
 
-    /// Returns the trouble, if the state did not go to the ConfigMap as plain text.
+    /// Returns the problem, if the state did not go to the ConfigMap as plain text.
     async fn place(&self, state: &State, progress: &mut Progress) -> Result<Option<String>> {
         let name = &self.objects.names.state;
         let is_ours = |stored: &Stored| stored.text.is_empty() || progress.own.contains(&digest(&stored.text));
@@ -99,7 +99,7 @@ impl ConfigMapSaver {
     async fn set_aside(&self, state: &State, why: &str) -> Result<String> {
         self.stop.cancel();
         let (made, bytes) = (self.made(state), gzip::compress(state.bytes())?);
-        let trouble = if bytes.len() <= SIZE_LIMIT {
+        let problem = if bytes.len() <= SIZE_LIMIT {
             let fields = json!({"data": {COMPRESSED_KEY: ByteString(bytes)}});
             self.objects.put_secret(&self.rescue, fields).await.context(why.to_owned())?;
             format!("{why}. This run's state is kept in Secret {}; docs/terraformer.md says how to go on.", self.rescue)
@@ -111,9 +111,9 @@ impl ConfigMapSaver {
             )
         };
         if !made.is_empty() {
-            self.objects.mark_incomplete(&trouble).await.with_context(|| trouble.clone())?;
+            self.objects.mark_incomplete(&problem).await.with_context(|| problem.clone())?;
         }
-        Ok(trouble)
+        Ok(problem)
     }
 
     /// The addresses of the objects that this run has created.
@@ -128,19 +128,19 @@ impl StateSaver for ConfigMapSaver {
     async fn save(&self, _: &str, state: &State) -> Result<()> {
         let mut progress = self.progress.lock().await;
         let placed = tokio::time::timeout(LONGEST_ATTEMPT, self.place(state, &mut progress)).await;
-        let trouble = placed.context("the API server does not answer")?.map_err(worth_repeating)?;
-        match &trouble {
+        let problem = placed.context("the API server does not answer")?.map_err(as_retryable)?;
+        match &problem {
             None => debug!("Saved the state with serial {}.", state.serial()),
-            Some(news) if trouble != progress.trouble => error!("{news}"),
+            Some(news) if problem != progress.problem => error!("{news}"),
             Some(_) => {}
         }
-        progress.trouble = trouble;
+        progress.problem = problem;
         Ok(())
     }
 }
 
 /// Even a refusal may pass: tokens are rotated, and Roles are put back.
-pub fn worth_repeating(error: anyhow::Error) -> anyhow::Error {
+pub fn as_retryable(error: anyhow::Error) -> anyhow::Error {
     match Code::of(&error) {
         Code::ConfigurationProblem | Code::UnreadableState | Code::NeedsRecovery => error,
         _ => Coded::new(Code::Store, format!("{error:#}")).into(),

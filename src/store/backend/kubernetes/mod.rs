@@ -32,6 +32,7 @@ impl KubernetesStore {
     }
 
     /// `ttl` is the lease of the locks that this store takes.
+    #[doc(hidden)]
     pub fn new(client: kube::Client, namespace: &str, ttl: Duration) -> Self {
         Self { url: url_of(namespace, None), secrets: Secrets(Namespace { client, name: namespace.to_owned() }), ttl }
     }

@@ -27,13 +27,13 @@ impl Moment {
     }
 }
 
-pub struct Tenancy<S> {
+pub struct HeldLease<S> {
     pub slot: Arc<S>,
     pub record: Record,
     pub version: Version,
 }
 
-impl<S: Slot + 'static> Tenancy<S> {
+impl<S: Slot + 'static> HeldLease<S> {
     /// Renews the lease, which counts from `began`, until the lock is released, dropped or lost.
     pub fn keep(self, began: Moment, took_over: Option<Holder>) -> Lock {
         let (renewals, renewed) = watch::channel(began);

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::heartbeat::{Moment, Tenancy};
+use self::heartbeat::{HeldLease, Moment};
 use super::{Attempt, Conflict, Holder, Version};
 
 const TTL_VARIABLE: &str = "HULLCTL_LOCK_TTL";
@@ -87,7 +87,7 @@ pub async fn try_lock(slot: impl Slot + 'static, holder: &Holder, ttl: Duration)
                 _ => return Err(error),
             },
         };
-        return Ok(Attempt::Acquired(Tenancy { slot: Arc::new(slot), record, version }.keep(began, took_over)));
+        return Ok(Attempt::Acquired(HeldLease { slot: Arc::new(slot), record, version }.keep(began, took_over)));
     }
     bail!("the lock keeps changing hands; try again")
 }

@@ -28,6 +28,7 @@ use crate::error::fail;
 /// Marks an object with the write that made it.
 const WRITE_ID: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("hullctl-write"));
 
+/// A store in an S3 bucket. Its server must honour conditional writes.
 #[derive(Clone)]
 pub struct S3Store {
     url: String,
@@ -62,6 +63,7 @@ impl S3Store {
     }
 
     /// `ttl` is the lease of the locks that this store takes.
+    #[doc(hidden)]
     pub fn new(bucket: &str, path: &str, config: &SdkConfig, ttl: Duration) -> Result<Self> {
         let root = Path::parse(path)?;
         let url = StoreUrl::S3 { bucket: bucket.to_owned(), path: root.to_string() }.to_string();

@@ -1,7 +1,7 @@
 //! Telling from an engine's errors that the host may be why it failed. Engines give these errors no code.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
+pub enum HostFailure {
     /// The engine never got to use a plugin, and the next one won't either.
     Unattached,
     /// A plugin or the host ended in mid-run. Its last words are lost: a hosted plugin's stderr may hold secrets.
@@ -17,7 +17,7 @@ const UNATTACHED: [&str; 5] = [
 ];
 const CRASH: [&str; 2] = ["Plugin did not respond", "Plugin error"];
 
-impl Trouble {
+impl HostFailure {
     pub fn of(errors: &str) -> Option<Self> {
         let shows = |signs: &[&str]| signs.iter().any(|sign| errors.contains(sign));
         if shows(&UNATTACHED) { Some(Self::Unattached) } else { shows(&CRASH).then_some(Self::Crash) }
