@@ -2,13 +2,14 @@
 
 import argparse
 import math
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import report
+from . import kubernetes, report
 from .cloud import REPOSITORY, emulator
 from .contenders import CORES, Contender, Hullctl, SingleState, Stock, Terragrunt, Unbatched, Unguarded, Workload
 from .measure import Failure
@@ -28,8 +29,9 @@ ON_THE_REFERENCE = {
 SCENARIOS = ON_THE_REFERENCE | {
     "local": "check of the local provider, at each of --local-nodes, with and without batches",
     "aws": "check of the built-in aws provider, with and without its safety checks",
+    "kubernetes": "installing Kubernetes on machines that boot, and a check of it; needs root",
 }
-WITH_TARGETS = ["check", "throttled", "converge", "tag", "bootstrap", "destroy", "quick", "local", "aws"]
+WITH_TARGETS = ["check", "throttled", "converge", "tag", "bootstrap", "destroy", "quick", "local", "aws"] + ["kubernetes"] * (os.geteuid() == 0)
 PEERS: dict[str, type[Contender]] = {"terragrunt": Terragrunt, "single": SingleState, "stock": Stock}
 
 
@@ -103,6 +105,8 @@ def main() -> int:
         results.setdefault(workload, {}).update(costs)
         print(f"\n### {workload}\n\n{report.figures(costs)}", flush=True)
     verdicts = list(report.verdicts(results))
+    if "kubernetes" in options.scenarios:
+        verdicts.extend(kubernetes.verdicts(hullctl, options.engines[0]))
     if verdicts:
         print(f"\n### Targets\n\n{report.targets(verdicts)}")
     return 0 if all(holds for *_, holds in verdicts) else 2

@@ -3,6 +3,7 @@
 //! One that a stopped run has left is a recorded node that the file doesn't want, and is deleted like any such.
 
 use anyhow::Result;
+use futures::future::OptionFuture;
 
 use super::Options;
 use super::applying::follow;
@@ -13,7 +14,7 @@ use super::planning::plan;
 use super::unit::{Found, Unit};
 use super::wanted::Wanted;
 use crate::config::{Group, MASTERS};
-use crate::kubeadm::api_address;
+use crate::kubeadm::{Installer, Observation, api_address};
 use crate::runner::Phase;
 use crate::schedule::{Halt, Health, Rules, Schedule, Work, node_name, split_name};
 use crate::store::NodeRecord;
@@ -32,12 +33,10 @@ impl Fleet {
     }
 
     /// A lone master gets a stand-in if nodes reach the API at an address that both can serve.
-    async fn max_surge(&self, wanted: &Wanted, group: &Group) -> usize {
+    fn max_surge(&self, wanted: &Wanted, group: &Group, observed: Option<&Observation>) -> usize {
         let lone = self.lone_master().filter(|lone| is_stopped(lone) && api_address(&wanted.ledger).is_some());
-        match (group.name.as_str(), lone, &self.kubernetes) {
-            (MASTERS, Some(lone), Some(kubernetes)) => {
-                kubernetes.installer.observe().await.is_serving(&lone.name).into()
-            }
+        match (group.name.as_str(), lone, observed) {
+            (MASTERS, Some(lone), Some(observed)) => observed.is_serving(&lone.name).into(),
             _ => group.max_surge,
         }
     }
@@ -45,12 +44,16 @@ impl Fleet {
     /// Adds those that the plans call for, each in the zone of a node that it stands in for.
     pub async fn add_extras(&mut self, command: Command<'_>, wanted: &Wanted) -> Result<()> {
         let prefix = wanted.ledger.prefix();
+        let installer = self.kubernetes.as_ref().map(|unit| unit.installer.clone());
+        let observed = OptionFuture::from(installer.as_deref().map(Installer::observe)).await;
         for group in &wanted.cluster.groups {
             let counts = |unit: &&Unit| {
-                let is_left_in_service = unit.assessment.exists && unit.assessment.health == Health::Up;
+                let is_left_in_service = unit.assessment.exists && unit.assessment.health == Health::Up
+                    || observed.is_some_and(|observed| observed.is_serving(&unit.name));
                 unit.is_new_extra() || unit.assessment.proposal.surge && is_left_in_service
             };
-            let (there, most) = (self.group(&group.name).filter(counts).count(), self.max_surge(wanted, group).await);
+            let (there, most) =
+                (self.group(&group.name).filter(counts).count(), self.max_surge(wanted, group, observed));
             let models: Vec<_> =
                 self.to_be_disrupted(&group.name).take(most).skip(there).filter_map(|unit| unit.node.clone()).collect();
             let names = self.nodes.iter().map(|unit| unit.name.clone()).chain(wanted.ledger.units().into_keys());
