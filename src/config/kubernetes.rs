@@ -92,6 +92,11 @@ fn supported_version(text: &str) -> Result<KubernetesVersion> {
         (oldest..=newest).contains(&version.minor),
         "this hullctl installs Kubernetes 1.{oldest} to 1.{newest}, and not {version}. Choose one of those."
     );
+    // https://github.com/kubernetes/kubeadm/issues/3244
+    ensure!(
+        version.minor != 34 || version.patch >= 2,
+        "kubeadm {version} can't upgrade a node whose name is not its host's. Use 1.34.2 or later."
+    );
     Ok(version)
 }
 

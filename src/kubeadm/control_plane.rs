@@ -91,7 +91,8 @@ impl Installer {
         let mut due: Vec<_> = masters.iter().filter(|master| stamp_of(master) != stamp(target)).collect();
         // One that a failed attempt has left down goes first.
         due.sort_by_key(|master| !found.unready().contains(master));
-        if due.len() == masters.len() && found.members.is_some() {
+        let is_untouched = masters.iter().all(|master| stamp_of(master) == stamp(&current));
+        if is_untouched && !due.is_empty() && found.members.is_some() {
             self.check_others_ready(due[0]).await?;
             self.keep_backup(backups).await?;
         }
@@ -105,7 +106,7 @@ impl Installer {
                 ("CONFIGURATION", self.configuration(master, target.version)?),
                 ("CONFIGURATION_BEFORE_UPGRADE", self.configuration(master, current.version)?),
                 ("RECONFIGURES", yes(!stamp_of(master).contains(&target.configuration))),
-                ("IS_FIRST", yes(place == 0 && due.len() == masters.len())),
+                ("IS_FIRST", yes(place == 0)),
                 ("IS_LAST", yes(place + 1 == due.len())),
                 ("CONTROL_PLANE", stamp(target)),
             ];

@@ -8,6 +8,7 @@ use crate::files::digest;
 use crate::schedule::KubernetesVersion;
 use crate::store::ControlPlane;
 
+pub const CRI_SOCKET: &str = "unix:///run/containerd/containerd.sock";
 const OWN_FOLDER: &str = "/etc/kubernetes/hullctl";
 const ALREADY_IN_PLACE: &str = "DirAvailable--var-lib-etcd-data";
 
@@ -99,7 +100,7 @@ fn registration(node: &Registration) -> Value {
     let own = node.template.taints.iter().map(|taint| json!(taint)).filter(|taint| !is_same(taint));
     json!({
         "name": node.name,
-        "criSocket": "unix:///run/containerd/containerd.sock",
+        "criSocket": CRI_SOCKET,
         "taints": own.chain(of_master.clone()).collect::<Value>(),
         "ignorePreflightErrors": [ALREADY_IN_PLACE],
     })

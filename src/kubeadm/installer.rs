@@ -14,7 +14,7 @@ use super::pki::{self, Subject};
 use super::script::{Script, Values};
 use super::ssh::{API_PORT, Connection};
 use super::{Access, Observation};
-use crate::config::{BASE, Cluster, KubernetesSpec, NodeTemplate};
+use crate::config::{BASE, Cluster, Group, KubernetesSpec, NodeTemplate, TaintEffect};
 use crate::error::{Code, OrCode, fail};
 use crate::runner::{Event, Operator};
 use crate::schedule::{KubernetesVersion, split_name};
@@ -35,8 +35,8 @@ pub struct Installer {
     operator: Arc<dyn Operator>,
     /// By group.
     templates: BTreeMap<String, NodeTemplate>,
-    /// How many nodes the file asks for.
-    pub(super) size: u32,
+    /// How many of the nodes that the file asks for can run CoreDNS.
+    pub(super) dns_nodes: u32,
     /// For each step and each wait.
     pub(super) timeout: Duration,
     /// What the control plane is to have when the command ends.
@@ -74,10 +74,12 @@ impl Installer {
             .context("the cluster file has no `kubernetes.version`")
             .or_code(Code::InvalidInput)?;
         let recorded = access.ledger.kubernetes()?.control_plane.clone().filter(|_| !may_upgrade);
+        let admits_dns =
+            |group: &&Group| group.node_template.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule);
         Ok(Arc::new(Self {
             target: recorded.unwrap_or_else(|| documents::control_plane_of(&spec)),
             templates: cluster.groups.iter().map(|group| (group.name.clone(), group.node_template.clone())).collect(),
-            size: cluster.groups.iter().map(|group| group.replicas).sum(),
+            dns_nodes: cluster.groups.iter().filter(admits_dns).map(|group| group.replicas).sum(),
             timeout: cluster.hook_timeout,
             observation: OnceCell::new(),
             membership: Mutex::default(),

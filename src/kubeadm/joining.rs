@@ -15,7 +15,7 @@ use super::probe::Probe;
 use super::script::{self, Values};
 use super::ssh::Connection;
 use super::{Installer, documents, host_keys, manifests};
-use crate::error::{Coded, Refusal, fail};
+use crate::error::{Code, Coded, OrCode, Refusal, fail};
 use crate::schedule::{KubernetesVersion, MasterFacts, MasterStep, master_step};
 use crate::store::{ControlPlane, Life, Pin};
 
@@ -29,9 +29,11 @@ const QUORUM_PATIENCE: Duration = Duration::from_secs(60);
 impl Installer {
     /// Gives a machine the cluster's version and configuration, and a Node. Every part of it can be repeated.
     pub(super) async fn install(&self, node: &str) -> Result<()> {
-        let connection = self.reach(node).await?;
-        let version = self.current()?.version;
-        self.run_on(&connection, node, script::PREPARE, self.preparation(node, version)).await?;
+        let connection = match self.prepare(node).await? {
+            Some(connection) => connection,
+            // A cloud config may reboot the machine.
+            None => self.prepare(node).await?.context("its connection keeps breaking").or_code(Code::Ssh)?,
+        };
         let is_new = if self.access.is_master(node) {
             self.mount_data(node).await?;
             self.install_master(node).await?
@@ -40,6 +42,15 @@ impl Installer {
         };
         self.access.avoid(node, false);
         self.complete_node(&connection, node, is_new).await
+    }
+
+    /// `None` if the connection broke meanwhile.
+    async fn prepare(&self, node: &str) -> Result<Option<Arc<Connection>>> {
+        let (connection, version) = (self.reach(node).await?, self.current()?.version);
+        match self.run_on(&connection, node, script::PREPARE, self.preparation(node, version)).await {
+            Err(error) if Code::of(&error) == Code::Ssh => Ok(None),
+            prepared => prepared.map(|_| Some(connection)),
+        }
     }
 
     /// Saves time while the rest of a new node's apply runs. Whatever fails here is done again afterwards.
@@ -266,25 +277,37 @@ impl Installer {
         let get =
             || async move { get().await?.context("it is not there. `journalctl -u kubelet` on the node says why") };
         let found = self.poll("its Node", get).await?;
-        if kubelet_version(&found) != Some(current.version)
-            || !is_new && found.annotations().get(KUBELET_ANNOTATION).is_some_and(|own| *own != current.kubelets)
-        {
+        let patch = |patch: Value| async move {
+            Ok(self.nodes().await?.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)?)
+        };
+        let marks = &kubeadms_marks(&found, registration.is_master);
+        self.poll("the API", || patch(marks.clone())).await?;
+
+        let has_other_configuration = found.annotations().get(KUBELET_ANNOTATION).is_some_and(|own| *own != current.kubelets);
+        let version = current.version;
+        if kubelet_version(&found) != Some(version) || !is_new && has_other_configuration {
             self.run_on(connection, node, script::KUBELET, self.kubelet_values(node)?).await?;
         }
-        let mut patch = json!({"metadata": {"annotations": {KUBELET_ANNOTATION: current.kubelets}}});
-        if registration.is_master && !found.labels().contains_key(CONTROL_PLANE_LABEL) {
-            patch["metadata"]["labels"] = json!({CONTROL_PLANE_LABEL: ""});
-            let own = found.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| json!(taint));
-            let own = own.filter(|taint| taint["key"] != CONTROL_PLANE_LABEL);
-            patch["spec"] = json!({"taints": own.chain([json!({"key": CONTROL_PLANE_LABEL, "effect": "NoSchedule"})]).collect::<Value>()});
-        }
-        let (patch, version) = (&Patch::Merge(patch), current.version);
+        let annotation = &json!({"metadata": {"annotations": {KUBELET_ANNOTATION: current.kubelets}}});
         let annotate = || async move {
             ensure!(kubelet_version(&get().await?) == Some(version), "it has not reported its new version");
-            Ok(self.nodes().await?.patch(name, &PatchParams::default(), patch).await?)
+            patch(annotation.clone()).await
         };
-        self.poll("its kubelet", annotate).await.map(drop)
+        self.poll("its kubelet", annotate).await
     }
+}
+
+/// As a patch, what kubeadm puts on a Node. One that its kubelet has registered again lacks it.
+fn kubeadms_marks(node: &Node, is_master: bool) -> Value {
+    let mut patch = json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": documents::CRI_SOCKET}}});
+    if is_master && !node.labels().contains_key(CONTROL_PLANE_LABEL) {
+        let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| json!(taint));
+        let kept = taints.filter(|taint| taint["key"] != CONTROL_PLANE_LABEL);
+        let of_master = json!({"key": CONTROL_PLANE_LABEL, "effect": "NoSchedule"});
+        patch["metadata"]["labels"] = json!({CONTROL_PLANE_LABEL: ""});
+        patch["spec"] = json!({"taints": kept.chain([of_master]).collect::<Value>()});
+    }
+    patch
 }
 
 pub(super) fn kubelet_version(node: &Node) -> Option<KubernetesVersion> {

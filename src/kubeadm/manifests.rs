@@ -62,7 +62,7 @@ impl Installer {
             "kind": "PodDisruptionBudget",
             "metadata": {"name": "coredns", "namespace": "kube-system"},
             "spec": {
-                "maxUnavailable": if self.size > 1 { json!(1) } else { json!("100%") },
+                "maxUnavailable": if self.dns_nodes > 1 { json!(1) } else { json!("100%") },
                 "unhealthyPodEvictionPolicy": "AlwaysAllow",
                 "selector": {"matchLabels": {"k8s-app": "kube-dns"}},
             },

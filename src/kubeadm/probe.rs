@@ -38,6 +38,7 @@ struct MemberList {
 
 #[derive(Clone, Deserialize)]
 struct Header {
+    cluster_id: String,
     member_id: String,
 }
 
@@ -143,7 +144,9 @@ impl Access {
                 is_healthy: answering.is_some(),
             }
         };
-        let members = lists().next().map(|(_, list)| list.members.iter().map(member).collect());
+        // Masters that belong to different clusters have no quorum that could be trusted.
+        let is_of_all = |(_, one): &(_, &MemberList)| lists().all(|(_, other)| other.header.cluster_id == one.header.cluster_id);
+        let members = lists().next().filter(is_of_all).map(|(_, list)| list.members.iter().map(member).collect());
         Masters { probes, members }
     }
 

@@ -176,9 +176,13 @@ fn explain(said: &str) -> String {
             "it refuses hullctl's key, so its user `hullctl` was changed or never made"
         }
         _ if said.contains("timed out") => {
-            "it doesn't answer. Is it running, and does the firewall (`settings.sshAllowList`) admit this computer?"
+            "it doesn't answer. Is it running, and does the firewall (`settings.sshAllowList`) admit this computer? \
+             If a stop has changed its address, a converge with no other edit records the new one."
         }
-        _ => "nothing serves SSH there, so it is probably off or still booting",
+        _ => {
+            "nothing serves SSH there. It may be off or still booting; if a stop has changed its address, a converge \
+             with no other edit records the new one."
+        }
     };
     format!("{cause} ({})", said.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("no answer"))
 }

@@ -156,6 +156,7 @@ impl Fleet {
         let Some(spec) = &wanted.cluster.install else { return Ok(()) };
         self.check_api_address(wanted)?;
         self.check_lone_master(wanted)?;
+        self.check_masters_can_leave(wanted)?;
         let needs_programs =
             |unit: &Unit| matches!(unit.assessment.disturbance, Some(NodeAction::Create | NodeAction::Replace));
         let needs_programs = self

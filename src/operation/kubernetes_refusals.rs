@@ -7,7 +7,7 @@ use super::unit::Unit;
 use super::wanted::Wanted;
 use crate::config::{Address, Cluster, MASTERS, StoreUrl};
 use crate::engine::{Action, Change, PlanValue};
-use crate::error::{Coded, Refusal};
+use crate::error::{Coded, Refusal, fail};
 use crate::kubeadm::api_address;
 use crate::schedule::check_upgrade;
 use crate::store::{ClusterRecord, Ledger, NodeAction};
@@ -60,6 +60,20 @@ impl Fleet {
         };
         let counted = self.masters().filter(|unit| unit.is_wanted() || is_settled);
         if counted.count() > 1 && !will_have_one { Err(Refusal::NoApiAddress.into()) } else { Ok(()) }
+    }
+
+    /// A master that was deleted without leaving etcd would still count against its quorum.
+    pub fn check_masters_can_leave(&self, wanted: &Wanted) -> Result<(), Coded> {
+        let is_blind = self.kubernetes.is_none() && wanted.ledger.kubernetes()?.is_founded();
+        match self.masters().find(|unit| is_blind && unit.selected && !unit.is_wanted()) {
+            Some(unit) => fail!(
+                Refused,
+                "with --skip-hooks, {} would be deleted without leaving etcd. Nothing was changed. Leave that flag out, \
+                 or name the other nodes with --only.",
+                unit.name
+            ),
+            None => Ok(()),
+        }
     }
 
     /// A lone master's new machine must find etcd's data and its old address, unless another master stands in.

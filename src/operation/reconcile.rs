@@ -260,10 +260,12 @@ impl Reconciliation<'_> {
     fn rules(&self, nodes: &[Node]) -> Result<Rules> {
         let (Fleet { hooks, kubernetes, .. }, cluster) = (&self.fleet, &self.wanted.cluster);
         let has_cloud_config = cluster.groups.iter().any(|group| group.cloud_config.is_some());
+        let mut templates = cluster.groups.iter().filter_map(|group| group.cloud_config.as_ref());
+        let names_masters = templates.any(|template| ["masters", "founder"].iter().any(|name| template.source().contains(name)));
         let has_own_hooks = cluster.hooks.is_set() || !self.command.session.hooks.is_empty();
         Ok(Rules {
             order_matters: !hooks.is_empty() || hooks.skipped || has_cloud_config,
-            joins_in_order: cluster.install.is_some() && !has_cloud_config && !has_own_hooks,
+            joins_in_order: cluster.install.is_some() && !names_masters && !has_own_hooks,
             is_founding: kubernetes.is_some() && !self.ledger.kubernetes()?.is_founded(),
             probed: hooks.check_readiness(),
             after_failure: self.fleet.selected().any(|unit| unit.error().is_some())

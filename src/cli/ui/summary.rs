@@ -199,7 +199,7 @@ impl Fold<'_> {
             return format!("start {} (drift): {}", change.address, reasons.join(", "));
         }
         if change.resource_type == KUBERNETES_NODE && change.action == Action::Create {
-            return "join the cluster, of which its machine is no part".to_owned();
+            return "join the cluster".to_owned();
         }
         let why = match (change.reason, change.drifted) {
             (_, true) if change.action == Action::Create => "because it was deleted outside hullctl (drift)".to_owned(),

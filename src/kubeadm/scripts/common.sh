@@ -41,24 +41,23 @@ run_alone() { # NAME FUNCTION
   set +e
   (set -e; "$2") 3>&1 >"/var/log/hullctl/$1.log" 2>&1 9>&-
   local status=$?
-  ((status == 0)) || tail -n 30 "/var/log/hullctl/$1.log" | cut -c -400 >&2
+  ((status == 0)) || tail -n 30 "/var/log/hullctl/$1.log" | cut -c -1000 >&2
   # ssh keeps 255 for its own failures.
   exit $((status != 0))
 }
 
+# kubeadm's last words come with a stack trace or advice, so its errors are repeated at the end.
 with_kubelet_log() { # COMMAND...
-  local status=0
-  "$@" >$own/output 2>&1 || status=$?
-  cat $own/output
-  ((status != 0)) || return 0
-  echo "The end of the kubelet's log:"
-  journalctl --unit kubelet --lines 6 --output cat --no-pager || true
-  echo "kubeadm's errors:"
-  grep -E '^(\s*\[ERROR|error|couldn.t|unable|invalid)' $own/output | tail -n 12 || true
+  if "$@" >$own/output 2>&1; then cat $own/output; return; fi
+  cat $own/output >>/var/log/hullctl/kubeadm.log
+  journalctl --unit kubelet --since "-${SECONDS}s" --lines 6 --output cat --no-pager --quiet | sed 's/^/kubelet: /' || true
+  grep -E '^\s*(\[ERROR|error|couldn.t|unable|invalid)' $own/output | uniq | tail -n 12 || tail -n 12 $own/output
+  echo "All that kubeadm printed is in /var/log/hullctl/kubeadm.log."
   return 1
 }
 
 install_kubelet() {
+  mkdir -p $manifests
   ln -sfn "/opt/hullctl/$VERSION/"kube* /usr/local/bin/
   put /etc/systemd/system/kubelet.service "[Unit]
 Description=The Kubernetes node agent
@@ -76,7 +75,7 @@ RestartSec=2
 [Install]
 WantedBy=multi-user.target
 " 644
-  systemctl enable kubelet
+  systemctl enable --quiet kubelet
 }
 
 install_authorities() {
@@ -119,16 +118,17 @@ unpark() {
   if compgen -G "$parked/*.yaml" >/dev/null; then mv $parked/*.yaml $manifests/; fi
 }
 
-call_etcd() { # PATH BODY
+call_etcd() { # PATH BODY [SECONDS]
   curl --silent --show-error --noproxy '*' --max-time "${3:-10}" --cacert $pki/etcd/ca.crt --data "$2" \
     --cert $pki/etcd/healthcheck-client.crt --key $pki/etcd/healthcheck-client.key "https://127.0.0.1:2379/v3/$1"
 }
 
+etcd_image() {
+  sed -n 's/^ *image: //p' $manifests/etcd.yaml 2>/dev/null | grep . || kubeadm config images list --config $own/kubeadm.yaml | grep /etcd:
+}
+
 # The machines have no etcd programs but those in its image.
 in_etcd_image() { # PROGRAM ARGUMENT...
-  local image
-  image=$(sed -n 's/^ *image: //p' $manifests/etcd.yaml $parked/etcd.yaml 2>/dev/null | head -n 1 || true)
-  [[ -n $image ]] || image=$(kubeadm config images list --config $own/kubeadm.yaml | grep /etcd:)
   ctr --namespace k8s.io run --rm --net-host --mount type=bind,src=/var/lib/etcd,dst=/var/lib/etcd,options=rbind:rw \
-    --mount "type=bind,src=$pki/etcd,dst=$pki/etcd,options=rbind:ro" "$image" "hullctl-$$-$RANDOM" "$@"
+    --mount "type=bind,src=$pki/etcd,dst=$pki/etcd,options=rbind:ro" "$(etcd_image)" "hullctl-$$-$RANDOM" "$@"
 }

@@ -5,9 +5,9 @@ programs=/opt/hullctl/$VERSION
 clock_is_right
 if [[ $(cat "$programs/prepared" 2>/dev/null) == "$IMAGE_REPOSITORY" ]]; then return; fi
 
-case $(. /etc/os-release && echo "$ID") in
-  debian | ubuntu) ;;
-  *) die "the machine runs $(. /etc/os-release && echo "$PRETTY_NAME"), and hullctl installs Kubernetes only on Debian and Ubuntu" ;;
+case $(. /etc/os-release && echo "$ID ${VERSION_ID:-99}") in
+  "debian 1"[2-9] | "debian "[2-9]? | "ubuntu 2"[2-9].* | "ubuntu "[3-9]?.*) ;;
+  *) die "the machine runs $(. /etc/os-release && echo "$PRETTY_NAME"), and hullctl installs Kubernetes only on Debian 12, Ubuntu 22.04 and later ones" ;;
 esac
 architecture=$(dpkg --print-architecture)
 [[ $architecture == amd64 || $architecture == arm64 ]] || die "the machine is $architecture, and only amd64 and arm64 will do"
@@ -23,7 +23,8 @@ install_packages() {
   # An image may bring a containerd of its own.
   if command -v containerd; then packages=("${packages[@]:1}"); fi
   if [[ $(dpkg-query --show --showformat '${db:Status-Abbrev}' "${packages[@]}" 2>&1) =~ ^(ii\ )+$ ]]; then return; fi
-  local apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -q -y -o DPkg::Lock::Timeout=180 -o Acquire::Retries=3)
+  local apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -q -y -o DPkg::Lock::Timeout=180 -o Acquire::Retries=3
+    -o DPkg::Options::=--force-confold)
   # The lock of the lists has no timeout, and a new machine's own updates may hold it.
   wait_for 120 'apt-get update to succeed' "${apt[@]}" update
   "${apt[@]}" install --no-install-recommends "${packages[@]}"
@@ -64,7 +65,8 @@ cp --no-clobber /usr/lib/cni/{bridge,host-local,loopback,portmap} /opt/cni/bin/ 
 
 images=$(kubeadm config images list --kubernetes-version "$VERSION" --image-repository "$IMAGE_REPOSITORY")
 pause=$(grep /pause: <<<"$images")
-configuration="version = 2
+configuration="# Written by hullctl.
+version = 2
 
 [plugins.\"io.containerd.grpc.v1.cri\"]
 sandbox_image = \"$pause\"
@@ -72,7 +74,9 @@ cni.bin_dir = \"/opt/cni/bin\"
 registry.config_path = \"/etc/containerd/certs.d\"
 containerd.runtimes.runc.runtime_type = \"io.containerd.runc.v2\"
 containerd.runtimes.runc.options.SystemdCgroup = true"
-if [[ $(cat /etc/containerd/config.toml 2>/dev/null) != "$configuration" ]]; then
+present=$(cat /etc/containerd/config.toml 2>/dev/null || true)
+# One that the image or the cloud config has made fit for Kubernetes stays.
+if [[ $present != "$configuration" && ($present == '# Written by hullctl.'* || $present != *'SystemdCgroup = true'*) ]]; then
   put /etc/containerd/config.toml "$configuration"$'\n' 644
   # Containers live through this.
   systemctl restart containerd

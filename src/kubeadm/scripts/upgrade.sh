@@ -4,6 +4,8 @@
 unpark
 put "$own/kubeadm.yaml" "$CONFIGURATION"
 kubeadm config validate --config "$own/kubeadm.yaml"
+# If this fails and the edit is taken back, the next run must see that something is left of it.
+put "$own/control-plane" changing
 if [[ $RECONFIGURES == yes ]]; then
   # Its names may have changed.
   rm -f "$pki"/apiserver.{crt,key}
@@ -12,7 +14,8 @@ fi
 if [[ $IS_FIRST == yes ]]; then
   put "$own/before-upgrade.yaml" "$CONFIGURATION_BEFORE_UPGRADE"
   kubeadm init phase upload-config all --config "$own/before-upgrade.yaml"
-  with_kubelet_log kubeadm upgrade apply "$VERSION" --yes --ignore-preflight-errors CreateJob
+  # hullctl has seen that the other masters are ready, and this may be the change that mends this one.
+  with_kubelet_log kubeadm upgrade apply "$VERSION" --yes --ignore-preflight-errors CreateJob,ControlPlaneNodesReady
 else
   with_kubelet_log kubeadm upgrade node
 fi

@@ -1,14 +1,16 @@
 //! Each of these takes ten minutes or more.
 
+mod private;
+
 use rustix::process::Signal;
 
-use super::PROD;
 use crate::support::booted::{Booted, CONVERGE, IMAGE, NEWER_IMAGE};
 
 const SMALL: [&str; 5] = ["small-master-0", "small-master-1", "small-master-2", "small-worker-0", "small-worker-1"];
 
-fn seeded() -> fastrand::Rng {
-    fastrand::Rng::with_seed(std::env::var("CRASH_SEED").map_or(1, |seed| seed.parse().unwrap()))
+/// `CRASH_SEED` moves all kills to other moments.
+fn seeded(test: u64) -> fastrand::Rng {
+    fastrand::Rng::with_seed(std::env::var("CRASH_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap()) + test)
 }
 
 /// Each run is killed at the next of the steps. Returns how many were.
@@ -16,31 +18,6 @@ fn kill_at_each(cluster: &Booted, command: &str, steps: &[&str], random: &mut fa
     let signals = [Signal::KILL, Signal::KILL, Signal::TERM, Signal::INT];
     let kill = |step: &&&str| cluster.kill_at(command, step, signals[random.usize(..signals.len())], random);
     steps.iter().take_while(kill).count()
-}
-
-#[test]
-#[ignore = "needs the booting cloud"]
-fn twenty_kills_across_bootstraps_end_in_one_healthy_cluster_each() {
-    let steps = [
-        "Planning",
-        "base-infrastructure: creating aws_instance",
-        "worker-0: creating aws_instance",
-        "its host key",
-        "installing containerd",
-        "mounting its data volume",
-        "running kubeadm init",
-        "joining the cluster",
-        "waiting until it is ready",
-        "applying the manifests",
-    ];
-    let (random, mut kills) = (&mut seeded(), 0);
-    while kills < 20 {
-        let cluster = Booted::example("cluster.yaml");
-        kills += kill_at_each(&cluster, "bootstrap --yes", &steps, random);
-        cluster.timed("bootstrap --yes");
-        cluster.assert_healthy(&PROD);
-        assert_eq!(cluster.cloud.instances().len(), PROD.len() + 1);
-    }
 }
 
 #[test]
@@ -81,7 +58,7 @@ fn a_new_version_and_image_for_a_lone_master_survive_a_kill_at_each_step() {
         "worker-0: restarting its kubelet",
         "leaving etcd",
     ];
-    assert_eq!(kill_at_each(&cluster, CONVERGE, &steps, &mut seeded()), steps.len());
+    assert_eq!(kill_at_each(&cluster, CONVERGE, &steps, &mut seeded(3)), steps.len());
     cluster.timed(CONVERGE);
     cluster.assert_healthy(&[SMALL[0], SMALL[3]]);
     cluster.kubectl("get configmap precious");
@@ -92,6 +69,8 @@ fn a_new_version_and_image_for_a_lone_master_survive_a_kill_at_each_step() {
 #[ignore = "needs the booting cloud"]
 fn one_master_becomes_three_which_are_all_lost_and_restored_and_become_one() {
     let cluster = Booted::behind_a_public_balancer(1, 1);
+    // Its etcd is restored with another tool.
+    cluster.edit("1.34.3", "1.33.4");
     cluster.timed("bootstrap --yes");
     cluster.edit("masterNodeGroup:\n  replicas: 1", "masterNodeGroup:\n  replicas: 3");
     cluster.timed("converge --yes");
@@ -110,6 +89,7 @@ fn one_master_becomes_three_which_are_all_lost_and_restored_and_become_one() {
     cluster.assert_healthy(&SMALL[..4]);
 
     cluster.edit("replicas: 3", "replicas: 1");
+    cluster.run(&format!("{CONVERGE} --skip-hooks")).exits(1).says("without leaving etcd");
     cluster.timed(CONVERGE);
     cluster.assert_healthy(&[SMALL[0], SMALL[3]]);
     cluster.kubectl("get configmap precious");
@@ -117,9 +97,20 @@ fn one_master_becomes_three_which_are_all_lost_and_restored_and_become_one() {
 
 #[test]
 #[ignore = "needs the booting cloud"]
-fn a_lone_public_master_resumes_from_its_volume() {
+fn a_lone_public_master_outlives_bad_settings_and_resumes_from_its_volume() {
     let cluster = Booted::example("lone-master.yaml");
+    // CoreDNS has nowhere else to go, which must not hold up the master's drain.
+    cluster.edit("name: worker", "name: worker\n    nodeTemplate: {taints: [{key: busy, effect: NoSchedule}]}");
+    cluster.append("  kubeadm: '{kind: ClusterConfiguration, apiServer: {extraArgz: []}}'\n");
+    cluster.run("bootstrap --yes").exits(1).says("small-master-0").says("extraArgz");
+    let bad_flag = "{kind: JoinConfiguration, nodeRegistration: {kubeletExtraArgs: [{name: no-such-flag, value: x}]}}";
+    cluster.edit("  kubeadm: '{kind: Cluster", "  #");
     cluster.timed("bootstrap --yes");
+    cluster.append(&format!("  kubeadm: '{bad_flag}'\n"));
+    cluster.run("converge --yes").exits(1).says("no-such-flag").says("has its old one again");
+    cluster.edit("  kubeadm:", "  #");
+    cluster.timed("converge --yes");
+
     cluster.write("admin.conf", &cluster.run("kubeconfig --ttl 5m").exits(0).stdout);
     let direct =
         cluster.program("kubectl").args(["--kubeconfig", "admin.conf", "create", "configmap", "precious"]).status();
@@ -127,4 +118,12 @@ fn a_lone_public_master_resumes_from_its_volume() {
     cluster.timed(&format!("{CONVERGE} --replace small-master-0")).says("downtime");
     cluster.assert_healthy(&[SMALL[0], SMALL[3]]);
     cluster.kubectl("get configmap precious");
+
+    // A blank volume in place of etcd's never becomes an empty cluster.
+    let lose_the_data = "systemctl stop kubelet; pkill -KILL etcd; sleep 2; device=$(findmnt -no SOURCE /var/lib/etcd); \
+                         umount --lazy /var/lib/etcd; sleep 2; wipefs --all --force $device; systemctl --no-block start kubelet";
+    cluster.on_node(SMALL[0], lose_the_data);
+    for _ in 0..2 {
+        cluster.run("converge --yes").exits(1).says("hullctl etcd restore");
+    }
 }
