@@ -74,8 +74,9 @@ impl Installer {
             .context("the cluster file has no `kubernetes.version`")
             .or_code(Code::InvalidInput)?;
         let recorded = access.ledger.kubernetes()?.control_plane.clone().filter(|_| !may_upgrade);
-        let admits_dns =
-            |group: &&Group| group.node_template.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule);
+        let admits_dns = |group: &&Group| {
+            group.node_template.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule)
+        };
         Ok(Arc::new(Self {
             target: recorded.unwrap_or_else(|| documents::control_plane_of(&spec)),
             templates: cluster.groups.iter().map(|group| (group.name.clone(), group.node_template.clone())).collect(),

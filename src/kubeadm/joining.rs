@@ -283,7 +283,8 @@ impl Installer {
         let marks = &kubeadms_marks(&found, registration.is_master);
         self.poll("the API", || patch(marks.clone())).await?;
 
-        let has_other_configuration = found.annotations().get(KUBELET_ANNOTATION).is_some_and(|own| *own != current.kubelets);
+        let has_other_configuration =
+            found.annotations().get(KUBELET_ANNOTATION).is_some_and(|own| *own != current.kubelets);
         let version = current.version;
         if kubelet_version(&found) != Some(version) || !is_new && has_other_configuration {
             self.run_on(connection, node, script::KUBELET, self.kubelet_values(node)?).await?;
@@ -299,7 +300,8 @@ impl Installer {
 
 /// As a patch, what kubeadm puts on a Node. One that its kubelet has registered again lacks it.
 fn kubeadms_marks(node: &Node, is_master: bool) -> Value {
-    let mut patch = json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": documents::CRI_SOCKET}}});
+    let mut patch =
+        json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": documents::CRI_SOCKET}}});
     if is_master && !node.labels().contains_key(CONTROL_PLANE_LABEL) {
         let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| json!(taint));
         let kept = taints.filter(|taint| taint["key"] != CONTROL_PLANE_LABEL);

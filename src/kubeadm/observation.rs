@@ -76,7 +76,9 @@ impl Installer {
         let Observation { masters, nodes, .. } = self.observe().await;
         let name = self.access.node_name(node);
         let is_no_member = masters.probe(node).is_some_and(|probe| {
-            !probe.has_joined || !probe.has_etcd_data || masters.members.is_some() && masters.member_of(node).is_none_or(|own| own.is_learner)
+            !probe.has_joined
+                || !probe.has_etcd_data
+                || masters.members.is_some() && masters.member_of(node).is_none_or(|own| own.is_learner)
         });
         let found = nodes.as_ref().map(|nodes| nodes.get(&name));
         if is_no_member || matches!(found, Ok(None)) {

@@ -145,7 +145,8 @@ impl Access {
             }
         };
         // Masters that belong to different clusters have no quorum that could be trusted.
-        let is_of_all = |(_, one): &(_, &MemberList)| lists().all(|(_, other)| other.header.cluster_id == one.header.cluster_id);
+        let is_of_all =
+            |(_, one): &(_, &MemberList)| lists().all(|(_, other)| other.header.cluster_id == one.header.cluster_id);
         let members = lists().next().filter(is_of_all).map(|(_, list)| list.members.iter().map(member).collect());
         Masters { probes, members }
     }

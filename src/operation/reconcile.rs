@@ -261,7 +261,8 @@ impl Reconciliation<'_> {
         let (Fleet { hooks, kubernetes, .. }, cluster) = (&self.fleet, &self.wanted.cluster);
         let has_cloud_config = cluster.groups.iter().any(|group| group.cloud_config.is_some());
         let mut templates = cluster.groups.iter().filter_map(|group| group.cloud_config.as_ref());
-        let names_masters = templates.any(|template| ["masters", "founder"].iter().any(|name| template.source().contains(name)));
+        let names_masters =
+            templates.any(|template| ["masters", "founder"].iter().any(|name| template.source().contains(name)));
         let has_own_hooks = cluster.hooks.is_set() || !self.command.session.hooks.is_empty();
         Ok(Rules {
             order_matters: !hooks.is_empty() || hooks.skipped || has_cloud_config,

@@ -24,7 +24,9 @@ fn a_cluster_on_an_own_provider_survives_kills_and_is_upgraded_mended_and_restor
     assert!(cluster.cloud.instances().is_empty());
     cluster.edit("replicas: 3", "replicas: 1");
     let random = &mut fastrand::Rng::with_seed(1);
-    for (step, signal) in [("its host key", Signal::KILL), ("running kubeadm init", Signal::KILL), ("joining the cluster", Signal::TERM)] {
+    for (step, signal) in
+        [("its host key", Signal::KILL), ("running kubeadm init", Signal::KILL), ("joining the cluster", Signal::TERM)]
+    {
         assert!(cluster.kill_at("bootstrap --yes", step, signal, random));
     }
     cluster.timed("bootstrap --yes").says("kubernetes: version 1.33.4");

@@ -101,7 +101,6 @@ fn a_private_cluster_survives_ten_kills_and_a_dead_master_and_leaks_no_key() {
     assert!(!cluster.path(".hullctl/prod/kubernetes.json").exists());
 }
 
-
 #[test]
 #[ignore = "needs the booting cloud"]
 fn ten_more_kills_at_other_moments_end_in_one_healthy_cluster() {
