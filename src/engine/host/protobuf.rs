@@ -74,7 +74,7 @@ mod tests {
         let message = encode(3, &[7; 300]);
         assert_eq!(field(&message, 3).unwrap(), Some(&[7; 300][..]));
         for length in 1..message.len() {
-            assert!(fields(&message[..length]).is_err());
+            assert!(fields(&message[..length]).err().unwrap().is::<prost::DecodeError>());
         }
     }
 }

@@ -263,7 +263,8 @@ mod tests {
     #[test]
     fn empty_partial_and_foreign_files_are_not_states() {
         for text in ["", " \n", "{}", r#"{"version": 4, "serial": 1"#, r#"{"version": 4, "serial": 1}"#, "[]"] {
-            assert!(State::parse(text).is_err(), "{text}");
+            let error = State::parse(text).err().unwrap();
+            assert_eq!(crate::error::Code::of(&error), crate::error::Code::UnreadableState, "{text}");
         }
         let error = State::parse(r#"{"version": 4, "serial": "canary"}"#).unwrap_err();
         assert!(!error.to_string().contains("canary"));
