@@ -14,7 +14,7 @@ FROM ${ENGINE_IMAGE} AS engine
 
 FROM debian:bookworm-slim AS base
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates \
+ && apt-get install -y --no-install-recommends ca-certificates openssh-client \
  && rm -rf /var/lib/apt/lists/*
 ARG ENGINE=/bin/terraform
 COPY --from=engine ${ENGINE} /usr/local/bin/
