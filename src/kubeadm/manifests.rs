@@ -6,7 +6,9 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::Api;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{EvictParams, ListParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Installer;
@@ -56,7 +58,7 @@ pub(super) fn network_images(spec: &KubernetesSpec) -> Vec<String> {
 impl Installer {
     /// In the order in which they are applied. One of the operator's takes the place of hullctl's own of that name.
     fn wanted_objects(&self) -> Vec<Value> {
-        // Both of CoreDNS's Pods begin on one node, and must not leave it together unless there is no other.
+        // CoreDNS's Pods must not leave a node together, unless there is no other.
         let dns_budget = json!({
             "apiVersion": "policy/v1",
             "kind": "PodDisruptionBudget",
@@ -187,7 +189,24 @@ impl Installer {
             ensure!(is_available, "none of its Pods is ready. `hullctl kubectl -n kube-system get pods` shows more");
             Ok(())
         };
-        self.poll("CoreDNS", is_ready).await
+        self.poll("CoreDNS", is_ready).await?;
+        self.spread_dns().await.unwrap_or_else(|error| tracing::debug!("{error:#}"));
+        Ok(())
+    }
+
+    /// Its Pods begin on the first node that is Ready, whose loss would end the cluster's DNS. A new one goes elsewhere.
+    async fn spread_dns(&self) -> Result<()> {
+        let pods = Api::<Pod>::namespaced(self.access.api().await?, "kube-system");
+        let found = pods.list(&ListParams::default().labels("k8s-app=kube-dns")).await?.items;
+        let node = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        if let [first, second] = &found[..]
+            && node(first) == node(second)
+            && self.dns_nodes > 1
+        {
+            // Not one that is alone in being ready: the budget refuses that.
+            pods.evict(&second.name_any(), &EvictParams::default()).await?;
+        }
+        Ok(())
     }
 }
 

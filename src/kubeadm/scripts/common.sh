@@ -123,6 +123,11 @@ call_etcd() { # PATH BODY [SECONDS]
     --cert $pki/etcd/healthcheck-client.crt --key $pki/etcd/healthcheck-client.key "https://127.0.0.1:2379/v3/$1"
 }
 
+# Only a voting member that has a quorum answers this.
+list_members() { call_etcd cluster/member/list '{"linearizable": true}' 5; }
+etcd_has_quorum() { [[ $(list_members 2>/dev/null) == *'"members"'* ]]; }
+api_is_ready() { [[ $(curl --silent --insecure --noproxy '*' --max-time 5 https://127.0.0.1:6443/readyz) == ok ]]; }
+
 etcd_image() {
   sed -n 's/^ *image: //p' $manifests/etcd.yaml 2>/dev/null | grep . || kubeadm config images list --config $own/kubeadm.yaml | grep /etcd:
 }

@@ -7,7 +7,6 @@ if [[ -e $own/control-plane ]]; then echo control_plane "$(<"$own/control-plane"
 [[ -e $pki/apiserver.crt ]] || return 0
 { cat "$pki"/{apiserver*,front-proxy-client,etcd/{server,peer,healthcheck-client}}.crt || true; } |
   openssl storeutl -noout -text -certs /dev/stdin | sed -n 's/^ *Not After *: /expires /p' &
-if [[ $(curl --silent --insecure --noproxy '*' --max-time 5 https://127.0.0.1:6443/readyz) == ok ]]; then echo api yes; fi &
-# Only a voting member that has a quorum answers this.
-echo members "$(call_etcd cluster/member/list '{"linearizable": true}' 5)"
+if api_is_ready; then echo api yes; fi &
+echo members "$(list_members)"
 wait

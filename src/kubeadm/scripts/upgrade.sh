@@ -11,6 +11,21 @@ if [[ $RECONFIGURES == yes ]]; then
   rm -f "$pki"/apiserver.{crt,key}
   kubeadm init phase certs apiserver --config "$own/kubeadm.yaml"
 fi
+# kubeadm would restart etcd under a running API server. That keeps its connections and answers nothing meanwhile, so
+# the Nodes that it serves turn NotReady. If the new etcd doesn't start, the old one is put back.
+if [[ $(etcd_image) != "$(kubeadm config images list --config "$own/kubeadm.yaml" | grep /etcd:)" ]]; then
+  trap unpark EXIT
+  park kube-apiserver
+  wait_for 120 'the API server to stop' port_is_closed 6443
+  park etcd
+  wait_for 120 'etcd to stop' port_is_closed 2379
+  for name in etcd-{server,peer,healthcheck-client}; do kubeadm certs renew "$name" --config "$own/kubeadm.yaml"; done
+  kubeadm init phase etcd local --config "$own/kubeadm.yaml"
+  wait_for 240 'the new etcd to be ready' etcd_has_quorum
+  rm "$parked/etcd.yaml"
+  unpark
+  wait_for 240 'the API server to be ready' api_is_ready
+fi
 if [[ $IS_FIRST == yes ]]; then
   put "$own/before-upgrade.yaml" "$CONFIGURATION_BEFORE_UPGRADE"
   kubeadm init phase upload-config all --config "$own/before-upgrade.yaml"

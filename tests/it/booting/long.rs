@@ -16,6 +16,8 @@ fn seeded(test: u64) -> fastrand::Rng {
 /// Each run is killed at the next of the steps. Returns how many were.
 fn kill_at_each(cluster: &Booted, command: &str, steps: &[&str], random: &mut fastrand::Rng) -> usize {
     let signals = [Signal::KILL, Signal::KILL, Signal::TERM, Signal::INT];
+    // An engine outlives a killed hullctl, and the next run has to wait for it.
+    let command = &format!("{command} --lock-timeout 5m");
     let kill = |step: &&&str| cluster.kill_at(command, step, signals[random.usize(..signals.len())], random);
     steps.iter().take_while(kill).count()
 }
@@ -28,12 +30,13 @@ fn three_masters_are_upgraded_and_get_a_new_image_under_load() {
     cluster.edit("name: worker", "name: worker\n    maxSurge: 1");
     cluster.timed("bootstrap --yes");
     cluster.edit("1.33.4", "1.34.3");
-    cluster.under_load(|| drop(cluster.timed("converge --yes")));
+    let missed_in_upgrade = cluster.under_load(|| drop(cluster.timed("converge --yes")));
     assert_eq!(cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}"), ["v1.34.3"; 5].join(" "));
     cluster.edit(IMAGE, NEWER_IMAGE);
-    cluster.under_load(|| drop(cluster.timed(CONVERGE)));
+    let missed_in_roll = cluster.under_load(|| drop(cluster.timed(CONVERGE)));
     assert!(cluster.cloud.instances().iter().map(|instance| &instance["ImageId"]).eq([NEWER_IMAGE; 5]));
     cluster.assert_healthy(&SMALL);
+    assert_eq!([missed_in_upgrade, missed_in_roll], [0, 0]);
 }
 
 #[test]

@@ -147,8 +147,8 @@ impl Booted {
     }
 
     /// Runs `change` while a client writes to the API through its load balancer, and Pods call a Service. No
-    /// acknowledged write may be lost, and no call missed. The longest gap in the API is printed, since it is a time.
-    pub fn under_load(&self, change: impl FnOnce()) {
+    /// acknowledged write may be lost. Prints the longest gap in the API, and returns how many calls timed out or failed.
+    pub fn under_load(&self, change: impl FnOnce()) -> u64 {
         self.deploy_web();
         self.copy("tests/fixtures/callers.yaml", "callers.yaml");
         self.kubectl("apply -f callers.yaml");
@@ -163,6 +163,7 @@ impl Booted {
         let findings: Value = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
         wait_until("the client has ended", || client.try_wait().unwrap().is_some());
         println!("{findings}");
-        assert!(findings["lost"] == serde_json::json!([]) && findings["missedCalls"] == 0, "{findings}");
+        assert_eq!(findings["lost"], serde_json::json!([]));
+        findings["missedCalls"].as_u64().unwrap()
     }
 }
