@@ -1,6 +1,7 @@
 //! Taking up what a run that died has left.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -13,6 +14,9 @@ use crate::error::Code;
 use crate::runner::{Control, Executor};
 use crate::schedule::{Doubt, Listing, Lookup, tracked_ids};
 use crate::store::{Journal, JournalEntry, LockedLedger};
+
+/// How long the engines of a run that was killed get to finish their applies.
+const ENGINE_PATIENCE: Duration = Duration::from_mins(10);
 
 /// How often the cloud is listed at most, while each listing shows something new.
 const LISTINGS: usize = 6;
@@ -44,7 +48,11 @@ pub(super) async fn recover(
     let Command { session, registry, .. } = command;
     ledger.prepare_to_write().await?;
     ledger.check_readable()?;
-    registry.context().executor.collect(ledger, session.lock_timeout, session.shutdown.token()).await?;
+    registry
+        .context()
+        .executor
+        .collect(ledger, session.lock_timeout.max(ENGINE_PATIENCE), session.shutdown.token())
+        .await?;
     let open = ledger.units().into_iter().filter(|(_, stored)| stored.set_aside.is_empty());
     let each = open.filter_map(|(unit, stored)| Some(Recovery::new(command, ledger, unit, stored.journal.clone()?)));
     let mut all = try_join_all(each.collect::<Vec<_>>()).await?;

@@ -273,6 +273,9 @@ impl Executor for LocalExecutor {
         let folders: Vec<_> = std::fs::read_dir(&self.applies).into_iter().flatten().flatten().collect();
         for entry in folders {
             let (unit, folder) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            if !patience.is_zero() && process::is_running(&folder) {
+                tracing::info!(unit, "{unit}: waiting for an engine of a run that was killed to finish its apply.");
+            }
             while process::is_running(&folder) {
                 if tokio::time::Instant::now() >= deadline {
                     fail!(

@@ -5,7 +5,7 @@ mod long;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::booted::{Booted, CONVERGE, IMAGE, NEWER_IMAGE};
+use crate::support::booted::Booted;
 
 #[test]
 #[ignore = "needs the booting cloud"]
@@ -75,21 +75,4 @@ fn a_cluster_on_an_own_provider_survives_kills_and_is_upgraded_mended_and_restor
     assert!(listed["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap() > 1_000_000_000);
     assert!(cluster.on_node(nodes[0], "ls /var/lib/etcd").contains("before-restore-"));
     cluster.assert_healthy(&nodes);
-}
-
-#[test]
-#[ignore = "needs the booting cloud"]
-fn a_lone_master_is_replaced_behind_a_stand_in() {
-    let cluster = Booted::behind_a_public_balancer(1, 1);
-    cluster.timed("bootstrap --yes");
-    cluster.edit(&format!("{IMAGE} #"), &format!("{NEWER_IMAGE} #"));
-    cluster.run("check").exits(2).says("Extra nodes").says("small-master-1").never_says("downtime");
-    let before = cluster.node_outputs("instance_id");
-    cluster.under_load(|| drop(cluster.timed(CONVERGE).says("A backup of etcd is in")));
-    assert_ne!(cluster.node_outputs("instance_id")["small-master-0"], before["small-master-0"]);
-    cluster.assert_healthy(&["small-master-0", "small-worker-0"]);
-    assert_eq!(cluster.cloud.instances().len(), 2);
-
-    cluster.edit("{scheme: internet-facing}", "{scheme: internal}");
-    cluster.run(CONVERGE).exits(1).says("at which every node reaches the API");
 }

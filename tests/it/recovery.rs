@@ -72,10 +72,11 @@ fn engines_outlive_hullctl_and_the_next_run_picks_up_their_states(engine: &str) 
     running.wait();
 
     assert_eq!(project.run("check -o json").exits(2).units("status", "busy"), [WORKER]);
-    let run = project.run("converge --yes --assume-absent -o json").exits(1).says("still applying");
-    assert_eq!(run.json()["error"]["code"], "locked");
+    project.run(&format!("exec {WORKER} -- state list")).exits(1).says("still applying");
+    let next = project.spawn("converge --yes --assume-absent");
+    wait_until("it waits for the engine", || next.stderr().contains("waiting for an engine"));
     project.release(WORKER);
-    project.run("converge --yes --lock-timeout 4m").exits(0).says("saving the state that an earlier run left");
+    next.wait().exits(0).says("saving the state that an earlier run left");
     assert_eq!(project.creations(WORKER), 1);
     project.assert_in_sync();
 }

@@ -201,9 +201,9 @@ fn an_engine_outlives_a_killed_exec_and_its_result_is_kept() {
     wait_until("the machine is being made again", || project.read("created").lines().count() == 2);
     running.signal(rustix::process::Signal::KILL);
     running.wait();
-    project.run("converge --yes").exits(1).says("still applying");
+    project.run("exec demo-master-0 -- state list").exits(1).says("still applying");
     project.remove("hold-demo-master-0");
-    project.run("converge --yes --lock-timeout 5m").exits(0);
+    project.run("converge --yes").exits(0);
     assert_eq!(project.machines_changed_since(&machines), ["demo-master-0"]);
     let password = project.outputs()["base"]["password"].as_str().unwrap().to_owned();
     assert!(project.tree("home").values().all(|content| !String::from_utf8_lossy(content).contains(&password)));

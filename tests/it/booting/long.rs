@@ -16,8 +16,6 @@ fn seeded(test: u64) -> fastrand::Rng {
 /// Each run is killed at the next of the steps. Returns how many were.
 fn kill_at_each(cluster: &Booted, command: &str, steps: &[&str], random: &mut fastrand::Rng) -> usize {
     let signals = [Signal::KILL, Signal::KILL, Signal::TERM, Signal::INT];
-    // An engine outlives a killed hullctl, and the next run has to wait for it.
-    let command = &format!("{command} --lock-timeout 5m");
     let kill = |step: &&&str| cluster.kill_at(command, step, signals[random.usize(..signals.len())], random);
     steps.iter().take_while(kill).count()
 }
@@ -129,4 +127,22 @@ fn a_lone_public_master_outlives_bad_settings_and_resumes_from_its_volume() {
     for _ in 0..2 {
         cluster.run("converge --yes").exits(1).says("hullctl etcd restore");
     }
+}
+
+#[test]
+#[ignore = "needs the booting cloud"]
+fn a_lone_master_is_replaced_behind_a_stand_in() {
+    let cluster = Booted::behind_a_public_balancer(1, 1);
+    cluster.timed("bootstrap --yes");
+    cluster.edit(&format!("{IMAGE} #"), &format!("{NEWER_IMAGE} #"));
+    cluster.run("check").exits(2).says("Extra nodes").says("small-master-1").never_says("downtime");
+    let before = cluster.node_outputs("instance_id");
+    let missed_calls = cluster.under_load(|| drop(cluster.timed(CONVERGE).says("A backup of etcd is in")));
+    assert_ne!(cluster.node_outputs("instance_id")["small-master-0"], before["small-master-0"]);
+    cluster.assert_healthy(&["small-master-0", "small-worker-0"]);
+    assert_eq!(cluster.cloud.instances().len(), 2);
+
+    cluster.edit("{scheme: internet-facing}", "{scheme: internal}");
+    cluster.run(CONVERGE).exits(1).says("at which every node reaches the API");
+    assert_eq!(missed_calls, 0);
 }
