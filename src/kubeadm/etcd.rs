@@ -15,6 +15,16 @@ use crate::schedule::{may_pause, may_remove};
 /// etcd refuses a change of its members until all have been connected for some seconds.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
 
+/// Why a master goes out of service.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Absence {
+    /// A kubelet of a new version restarts all static Pods at once, which takes some seconds.
+    KubeletRestart,
+    MachineStop,
+    /// Its machine is replaced or deleted.
+    ForGood,
+}
+
 impl Installer {
     async fn call_etcd(&self, master: &str, call: &str, body: Value) -> Result<Value> {
         let values = vec![("CALL", call.to_owned()), ("BODY", body.to_string())];
@@ -62,8 +72,9 @@ impl Installer {
         }
     }
 
-    /// Takes a master out of service before its machine is stopped, or for good if that `is_going`.
-    pub(super) async fn withdraw(&self, master: &str, is_going: bool) -> Result<()> {
+    /// Takes a master out of service in an orderly way, unless it is the only one.
+    pub(super) async fn withdraw(&self, master: &str, absence: Absence) -> Result<()> {
+        let is_going = absence == Absence::ForGood;
         let _one_at_a_time = self.membership.lock().await;
         let masters = self.access.probe_masters().await;
         if masters.probes.keys().all(|other| other == master) {
@@ -78,6 +89,9 @@ impl Installer {
         let Some(member) = masters.member_of(master) else { return Ok(()) };
         // Of two members, neither may stop; but one may leave, and join again.
         let leaves = is_going || !may_pause(members, &member.id);
+        if leaves && absence == Absence::KubeletRestart {
+            return Ok(());
+        }
         if leaves && !may_remove(members, &member.id) {
             return no_quorum();
         }

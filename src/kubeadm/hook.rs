@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::etcd::Absence;
 use super::{Installer, script};
 use crate::engine::Change;
 use crate::error::Code;
@@ -55,12 +56,15 @@ impl Hook for InstallHook {
                 .insert(node.name.clone(), AbortOnDropHandle::new(preparation));
             return Ok(());
         }
-        if node.keeps_running || !self.is_master_in_service(node) {
+        if !self.is_master_in_service(node) {
             return Ok(());
         }
-        let withdrawn =
-            async { unless_stopped(stop, self.installer.withdraw(&node.name, action != NodeAction::Update)).await? }
-                .await;
+        let absence = match action {
+            NodeAction::Update if node.keeps_running => Absence::KubeletRestart,
+            NodeAction::Update => Absence::MachineStop,
+            _ => Absence::ForGood,
+        };
+        let withdrawn = async { unless_stopped(stop, self.installer.withdraw(&node.name, absence)).await? }.await;
         if withdrawn.is_err() {
             self.resume_serving(&node.name).await.unwrap_or_else(|error| tracing::debug!("{error:#}"));
         }

@@ -131,7 +131,7 @@ impl Installer {
             let facts = MasterFacts { has_joined, has_etcd_data, is_alone: masters.probes.len() == 1 };
             let waited = patience.get_or_insert_with(tokio::time::Instant::now).elapsed();
             match master_step(master, facts, masters.members.as_deref()) {
-                MasterStep::Stay => return self.run(master, script::RESUME_SERVING, Vec::new()).await.map(|_| false),
+                MasterStep::Stay => return Ok(false),
                 MasterStep::Resume => return self.init(master).await.map(|()| true),
                 MasterStep::Join { stale } => return self.join_master(master, &stale).await.map(|()| true),
                 MasterStep::AwaitQuorum if waited < self.timeout => {}
@@ -262,6 +262,16 @@ impl Installer {
         let name = &registration.name;
         let get = || async move { Ok(self.nodes().await?.get_opt(name).await?) };
         let found = self.poll("the API", get).await?;
+        let version = current.version;
+        let is_outdated = |found: &Node| {
+            let has_other_configuration =
+                found.annotations().get(KUBELET_ANNOTATION).is_some_and(|own| *own != current.kubelets);
+            kubelet_version(found) != Some(version) || !is_new && has_other_configuration
+        };
+        // One that was withdrawn for its kubelet's sake serves again only once that is restarted.
+        if registration.is_master && !is_new && !found.as_ref().is_some_and(is_outdated) {
+            self.run_on(connection, node, script::RESUME_SERVING, Vec::new()).await?;
+        }
         self.apply_network_once().await;
         // A lone master that resumes from its volume finds its old machine's Node.
         let provider_id = found.as_ref().and_then(|found| found.spec.as_ref()?.provider_id.clone());
@@ -283,10 +293,7 @@ impl Installer {
         let marks = &kubeadms_marks(&found, registration.is_master);
         self.poll("the API", || patch(marks.clone())).await?;
 
-        let has_other_configuration =
-            found.annotations().get(KUBELET_ANNOTATION).is_some_and(|own| *own != current.kubelets);
-        let version = current.version;
-        if kubelet_version(&found) != Some(version) || !is_new && has_other_configuration {
+        if is_outdated(&found) {
             self.run_on(connection, node, script::KUBELET, self.kubelet_values(node)?).await?;
         }
         let annotation = &json!({"metadata": {"annotations": {KUBELET_ANNOTATION: current.kubelets}}});

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Brings the kubelet to the cluster's version and configuration. If it doesn't start with those, it gets its old ones back.
 # shellcheck disable=SC2154
+trap unpark EXIT
 tar --create --absolute-names --file "$own/last-kubelet.tar" /usr/local/bin/kubelet /etc/systemd/system/kubelet.service \
   /var/lib/kubelet/{config.yaml,kubeadm-flags.env}
 with_kubelet_log kubeadm upgrade node phase kubelet-config
