@@ -59,6 +59,10 @@ fn watch_follows_the_file_through_errors_and_changes_nothing() {
     let page = watch.shows(&[&status("master-0", "ok"), "hullctl_last_run_success 1"]);
     let alerts = std::fs::read_to_string(repository().join("deploy/alerts.yaml")).unwrap();
     for metric in regex::Regex::new(r"hullctl_\w+").unwrap().find_iter(&alerts) {
+        // Only a cluster that hullctl has installed has certificates.
+        if metric.as_str() == "hullctl_certificate_expiry_timestamp_seconds" {
+            continue;
+        }
         assert!(page.contains(&format!("\n{}", metric.as_str())), "the alerts use {}", metric.as_str());
     }
 

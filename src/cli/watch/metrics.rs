@@ -132,6 +132,15 @@ mod tests {
     use crate::error::Coded;
 
     #[test]
+    fn the_certificates_expiry_has_the_name_that_its_alert_uses() {
+        let report = Report { certificates_expire_at: Timestamp::from_second(1000).ok(), ..Report::default() };
+        let mut metrics = Metrics::new(Duration::ZERO);
+        let round = metrics.count(&report, Duration::ZERO);
+        let page = String::from_utf8(metrics.page(Some(round)).unwrap().into()).unwrap();
+        assert!(page.contains("\nhullctl_certificate_expiry_timestamp_seconds 1000"), "{page}");
+    }
+
+    #[test]
     fn a_unit_that_was_not_checked_has_a_status_of_its_own() {
         let unit = UnitReport { name: "a".into(), status: UnitStatus::Unchecked, ..UnitReport::default() };
         let report = Report { units: vec![unit], ..Report::of_error(Coded::interrupted().into()) };
