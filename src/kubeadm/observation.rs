@@ -84,9 +84,15 @@ impl Installer {
         if is_no_member || matches!(found, Ok(None)) {
             return vec![change(&format!("{KUBERNETES_NODE}.{name}"), Action::Create, [])];
         }
-        let Ok(Some(found)) = found else { return Vec::new() };
-        let version = kubelet_version(found).unwrap_or(self.target.version).to_string();
-        let configuration = found.annotations().get(KUBELET_ANNOTATION).unwrap_or(&self.target.kubelets).clone();
+        let (version, configuration) = match (found, self.current()) {
+            (Ok(Some(found)), _) => (
+                kubelet_version(found).unwrap_or(self.target.version).to_string(),
+                found.annotations().get(KUBELET_ANNOTATION).unwrap_or(&self.target.kubelets).clone(),
+            ),
+            // No kubelet is ahead of the control plane. The API is away when a killed run's upgrade is still going on.
+            (_, Ok(current)) => (current.version.to_string(), current.kubelets),
+            _ => return Vec::new(),
+        };
         let differences = [
             ("version", version, self.target.version.to_string()),
             (CONFIGURATION, configuration, self.target.kubelets.clone()),
